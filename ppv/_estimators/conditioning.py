@@ -1,0 +1,91 @@
+"""What every way of conditioning takes and returns."""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from ppv._estimators.estimate import Array, Estimate
+from ppv._estimators.layout import Layout
+
+
+class Method(IntEnum):
+    """How a conditional mean was found, in order of increasing approximation."""
+
+    EXACT = auto()
+    QUADRATURE = auto()
+    GROUPED = auto()
+    REGRESSION = auto()
+    NESTED_SIMULATION = auto()
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class Doubt(Enum):
+    """A reason not to trust an estimate."""
+
+    MISFIT = auto()
+    THIN_CELLS = auto()
+    TOO_WIDE = auto()
+    HEAVY_TAILS = auto()
+    POOR_MIXING = auto()
+    UNEVEN_WEIGHTS = auto()
+
+
+type Doubts = dict[Doubt, Array]
+
+
+class Tile:
+    """Draws of a few prediction points, centred so that an offset costs no precision."""
+
+    def __init__(self, values: Array, layout: Layout) -> None:
+        self.layout = layout
+        self.origin = values[layout.weights.argmax()].astype(float)
+        self.values = np.subtract(values, self.origin, order="C")
+        self.cell_sums: dict[object, Array] = {}
+
+    @cached_property
+    def square_sums(self) -> Array:
+        return self.layout.product_sums(self.values, self.values)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Conditional means of a tile: from all draws, and with each draw's own fold left out."""
+
+    inside: Array
+    outside: Array
+    doubts: Doubts = field(default_factory=dict)
+
+
+class Conditioner(Protocol):
+    """Estimates conditional means given one set of variables.
+
+    The residual of `Fit.inside` is too small, and that of `Fit.outside` too large, by the same
+    factor. Their product estimates the conditional variance without bias, whatever the
+    autocorrelation within a fold.
+    """
+
+    method: Method
+
+    def fit(self, tile: Tile) -> Fit: ...
+
+    def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
+        """E Var(value | variables) for each point."""
+        ...
+
+
+class Determined:
+    """Conditioning on variables that are known to fix the value."""
+
+    method = Method.EXACT
+
+    def fit(self, tile: Tile) -> Fit:
+        return Fit(tile.values, tile.values)
+
+    def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
+        return Estimate.known(np.zeros(tile.values.shape[1])), {}

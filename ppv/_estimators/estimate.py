@@ -1,0 +1,80 @@
+"""Numbers that carry their Monte Carlo error through sums and ratios."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[Any]
+
+FOLDS = 4
+BATCHES_PER_FOLD = 5
+BATCHES = FOLDS * BATCHES_PER_FOLD
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value, and how far each batch of draws pulled it.
+
+    Estimates from the same draws are strongly correlated, so they are combined batch by batch
+    and the error is taken last. `deviations` has a leading axis of `BATCHES`.
+    """
+
+    value: Array
+    deviations: Array
+
+    @classmethod
+    def known(cls, value: Array, error: float = 0.0) -> Self:
+        """A value without Monte Carlo error or, with `error=nan`, with an unknown one."""
+        return cls(value, np.broadcast_to(error, (BATCHES, *np.shape(value))))
+
+    @classmethod
+    def from_replicates(cls, value: Array, replicates: Array) -> Self:
+        """A value that is, to first order, the average of `BATCHES` independent replicates."""
+        return cls(value, (replicates - replicates.mean(axis=0)) / BATCHES)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """Join estimates along their last axis."""
+        return cls(
+            np.concatenate([part.value for part in parts], axis=-1),
+            np.concatenate([part.deviations for part in parts], axis=-1),
+        )
+
+    @classmethod
+    def stack(cls, parts: Sequence[Self]) -> Self:
+        """Join estimates along a new first axis."""
+        return cls(
+            np.stack([part.value for part in parts]),
+            np.stack([part.deviations for part in parts], axis=1),
+        )
+
+    @property
+    def error(self) -> Array:
+        """The standard error by batch means, or by whole chains where those disagree more."""
+        folds = self.deviations.reshape(FOLDS, BATCHES_PER_FOLD, *self.value.shape).sum(axis=1)
+        by_batch = np.square(self.deviations).sum(axis=0) * BATCHES / (BATCHES - 1)
+        by_fold = np.square(folds).sum(axis=0) * FOLDS / (FOLDS - 1)
+        return np.sqrt(np.maximum(by_batch, by_fold))
+
+    def map(self, linear: Callable[[Array], Array]) -> "Estimate":
+        """Apply a linear function that acts on the trailing axes."""
+        return Estimate(linear(self.value), linear(self.deviations))
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value + other.value, self.deviations + other.deviations)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        return Estimate(self.value - other.value, self.deviations - other.deviations)
+
+    def __mul__(self, other: "Estimate") -> "Estimate":
+        deviations = self.deviations * other.value + self.value * other.deviations
+        return Estimate(self.value * other.value, deviations)
+
+    def __truediv__(self, other: "Estimate") -> "Estimate":
+        """The ratio, by the delta method; NaN where the divisor is zero or infinite."""
+        divisor = np.where(np.isfinite(other.value) & (other.value != 0), other.value, np.nan)
+        ratio = self.value / divisor
+        return Estimate(ratio, (self.deviations - ratio * other.deviations) / divisor)

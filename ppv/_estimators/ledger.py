@@ -1,0 +1,96 @@
+"""How much uncertainty each set of steps leaves, and the terms that follow from that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from math import comb
+
+import numpy as np
+
+from ppv._estimators.conditioning import Doubt, Method
+from ppv._estimators.estimate import Array, Estimate
+from ppv._estimators.orders import NOTHING, Order, Subset, prefixes, subsets
+
+
+@dataclass(frozen=True)
+class Term:
+    """One term, and the sets of steps from whose estimates it was made."""
+
+    estimate: Estimate
+    parts: tuple[Subset, ...]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """E Var(Y | S) for some sets S of steps, at each prediction point.
+
+    It is `left[S] + floor`. The floor is what no step can remove; keeping it apart lets it be
+    huge or infinite without harming the differences.
+    """
+
+    mean: Estimate
+    floor: Estimate
+    left: dict[Subset, Estimate]
+    methods: dict[Subset, Method]
+    doubts: dict[tuple[Subset, Doubt], Array]
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ledger"]) -> "Ledger":
+        """Join the ledgers of consecutive prediction points."""
+        keys = dict.fromkeys(key for part in parts for key in part.doubts)
+        blanks = [np.zeros(part.floor.value.shape, dtype=bool) for part in parts]
+        return cls(
+            Estimate.concatenate([part.mean for part in parts]),
+            Estimate.concatenate([part.floor for part in parts]),
+            {s: Estimate.concatenate([part.left[s] for part in parts]) for s in parts[0].left},
+            {s: max(part.methods[s] for part in parts) for s in parts[0].methods},
+            {
+                key: np.concatenate(
+                    [part.doubts.get(key, none) for part, none in zip(parts, blanks, strict=True)]
+                )
+                for key in keys
+            },
+        )
+
+    def __or__(self, other: "Ledger") -> "Ledger":
+        """Join the ledgers of different sets of steps."""
+        return replace(
+            self,
+            left=self.left | other.left,
+            methods=self.methods | other.methods,
+            doubts=self.doubts | other.doubts,
+        )
+
+    def map(self, linear: Callable[[Array], Array]) -> "Ledger":
+        """Combine the prediction points' variances linearly."""
+        left = {known: estimate.map(linear) for known, estimate in self.left.items()}
+        return replace(self, floor=self.floor.map(linear), left=left)
+
+    @property
+    def total(self) -> Estimate:
+        return self.left[NOTHING] + self.floor
+
+    def gain(self, before: Subset, after: Subset) -> Term:
+        """What learning `after` explains beyond `before`."""
+        return Term(self.left[before] - self.left[after], (before, after))
+
+    def residual(self, known: Subset) -> Term:
+        return Term(self.left[known] + self.floor, (known,))
+
+    def ordered(self, order: Order) -> list[Term]:
+        """The terms of Proposition 4.1, outermost first, then the residual."""
+        known = prefixes(order)
+        return [self.gain(*pair) for pair in pairwise(known)] + [self.residual(known[-1])]
+
+    def shapley(self, count: int) -> list[Term]:
+        """Each step's term averaged over all orders, then the residual."""
+        everything = subsets(range(count))
+        terms = []
+        for step in range(count):
+            effect = Estimate.known(np.zeros_like(self.floor.value))
+            for before in everything:
+                if step not in before:
+                    weight = np.array(1 / (count * comb(count - 1, len(before))))
+                    effect += self.gain(before, before | {step}).estimate.map(weight.__mul__)
+            terms.append(Term(effect, tuple(everything)))
+        return [*terms, self.residual(everything[-1])]

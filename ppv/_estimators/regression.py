@@ -1,0 +1,117 @@
+"""Conditional means given continuous, or continuous and discrete, variables."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ppv._estimators.conditioning import Doubt, Doubts, Fit, Method, Tile
+from ppv._estimators.estimate import Array, Estimate
+from ppv._estimators.features import Features
+from ppv._estimators.layout import Layout
+from ppv._estimators.neighbours import Neighbours
+from ppv._estimators.projection import Projection, nest, orthonormalise
+from ppv._estimators.refinement import IMMATERIAL, Candidates, Search
+from ppv._estimators.variables import Variable
+
+# Past this, the correction for overfitting is too large a part of the answer to rely on.
+MAX_OPTIMISM = 0.35
+MAX_MISFIT = 0.02
+
+
+class Regression:
+    """Least squares on a ladder of bases that all points share, refined point by point.
+
+    Each point's result depends on that point alone, so chunking cannot change it.
+    """
+
+    method = Method.REGRESSION
+
+    def __init__(self, variables: Sequence[Variable], layout: Layout) -> None:
+        self.layout = layout
+        self.features = features = Features(variables, layout)
+        roots = layout.root_weights
+        first = roots[None]
+        if features.linear is not None:
+            first = np.vstack([first, orthonormalise(features.linear * roots, first, 1e-14)])
+        basis, self.sizes = nest(first, (rows * roots for rows in features.ladder()))
+        self.projection = Projection(basis, layout.folds)
+        self.neighbours = Neighbours(features, layout)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates(self.features, self.projection.basis[1 : self.sizes[0]], self.layout)
+
+    def fit(self, tile: Tile) -> Fit:
+        residuals, overfit, doubts = self._residuals(tile)
+        roots = self.layout.root_weights[:, None]
+        inside = tile.values - residuals / roots
+        return Fit(inside, inside - overfit / roots, doubts)
+
+    def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
+        residuals, overfit, doubts = self._residuals(tile)
+        overfit += residuals
+        sums = [_dots(residuals[rows], overfit[rows]) for rows in self.layout.batches]
+        return self.layout.estimate(np.stack(sums)), doubts
+
+    def _residuals(self, tile: Tile) -> tuple[Array, Array, Doubts]:
+        """Weighted residuals, and their growth when folds are left out."""
+        targets = tile.values - self.layout.weights @ tile.values
+        targets *= self.layout.root_weights[:, None]
+        variance = _dots(targets, targets)
+        chosen = self.projection.choose(targets, self.sizes)
+        residuals, overfit = self._project(targets, chosen)
+
+        searched = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
+        if self.features.ladder_is_complete:
+            wiggly = chosen >= self.sizes[-2:][0]
+            searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3) > 0)
+        misfit = np.zeros_like(searched)
+        for point in np.flatnonzero(searched):
+            columns = (array[:, point : point + 1] for array in (targets, residuals, overfit))
+            misfit[point] = self._refine(*columns, size=chosen[point])
+        too_wide = _dots(residuals, overfit) > MAX_OPTIMISM * variance
+
+        # What neighbours still share is explained too, though no basis has caught it.
+        shared = np.zeros_like(variance)
+        shared[searched] = self.neighbours.shared(residuals[:, searched], overfit[:, searched], 4.5)
+        overfit[:, shared > 0] = -self.neighbours.echo(residuals[:, shared > 0])
+        misfit |= shared > MAX_MISFIT * variance
+        unexplained = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
+        doubts = {
+            Doubt.MISFIT: misfit,
+            Doubt.TOO_WIDE: too_wide | (unexplained & (self.features.linear is None)),
+            Doubt.THIN_CELLS: unexplained & self.features.thin,
+        }
+        return residuals, overfit, doubts
+
+    def _project(self, targets: Array, chosen: Array) -> tuple[Array, Array]:
+        size = int(chosen.max())
+        used = np.arange(size)[:, None] < chosen
+        basis = self.projection.basis[:size]
+        residuals = targets - basis.T @ (basis @ targets * used)
+        return residuals, self.projection.overfit(residuals, chosen)
+
+    def _refine(self, target: Array, residual: Array, overfit: Array, *, size: int) -> bool:
+        """Improve one point's `residual` and `overfit` in place; say if it was cut short."""
+        unit = target[:, 0] / np.linalg.norm(target)
+        inflation = self._inflation(residual[:, 0])
+        added, cut_short = Search(
+            self.candidates, self.projection.basis[:size], unit, inflation
+        ).run()
+        if len(added):
+            extra = Projection(added, self.layout.folds)
+            residual -= added.T @ (added @ residual)
+            overfit[:] = self.projection.overfit(residual, np.array([size]))
+            overfit += extra.overfit(residual, np.array([len(added)]))
+        return cut_short
+
+    def _inflation(self, residual: Array) -> float:
+        """How much autocorrelation widens the variance of a linear coefficient."""
+        products = self.projection.basis[: min(self.sizes[0], 32)] * residual
+        batched = np.add.reduceat(products, self.layout.edges[:-1], axis=1)
+        return max(float(np.square(batched).sum() / np.square(products).sum()), 1.0)
+
+
+def _dots(left: Array, right: Array) -> Array:
+    return np.einsum("np,np->p", left, right)

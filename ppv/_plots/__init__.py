@@ -1,0 +1,1 @@
+"""Plots, built on arviz-plots. They read results and compute nothing."""

@@ -1,0 +1,126 @@
+"""Plots of one decomposition."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+from arviz_plots import PlotCollection
+
+from ppv._plots.along import Along
+from ppv._plots.canvas import Canvas, PlotOptions, rows_height, segments
+from ppv._results.decomposition import Terms
+from ppv._results.display import number, percent
+
+
+def plot_decomposition(
+    result: Terms,
+    *,
+    share: bool = False,
+    along: Hashable | None = None,
+    coords: Mapping[str, Any] | None = None,
+    **options: Unpack[PlotOptions],
+) -> PlotCollection:
+    """Show where a prediction's uncertainty comes from.
+
+    One prediction point gives a bar for each term, with a line of two Monte Carlo errors on
+    either side. Several points give the terms stacked along them; there a term that noise
+    has pushed below zero is drawn as zero.
+
+    Parameters
+    ----------
+    result : Decomposition or EntropyDecomposition
+    share : bool, default False
+        Draw fractions of the total.
+    along : str, optional
+        The coordinate for the horizontal axis. By default, the target's dimension.
+    coords : mapping, optional
+        The prediction points to show.
+    **options
+        ``backend``, ``labeller``, ``plot_collection`` and ``figure_kwargs``, as in ArviZ, and
+        ``visuals``, with the keys "bar", "error", "value", "title", "xlabel", "ylabel" and
+        "legend".
+
+    Returns
+    -------
+    PlotCollection
+
+    Examples
+    --------
+    >>> result = ppv.decompose(pd.DataFrame({"a": [0, 1] * 50, "y": [0, 1, 1, 2] * 25}), "y", "a")
+    >>> figure = ppv.plot_decomposition(result, share=True)
+    """
+    result = selected(result, coords, Terms)
+    draw = _bars if result.total.size == 1 else _stack
+    return draw(result, share, along, options)
+
+
+def selected[T: Terms](result: T, coords: Mapping[str, Any] | None, kind: type[Terms]) -> T:
+    """The points to plot, once they are known to be plottable."""
+    if not isinstance(result, kind):
+        raise TypeError(f"Expected the result of `ppv.decompose`; got {type(result).__name__}.")
+    result = result.sel(**(coords or {}))
+    if not np.isfinite(result.total).all():
+        raise ValueError(
+            f"The variance of {result.target} does not exist at some points, so it cannot be "
+            "drawn. Choose other points with `coords`."
+        )
+    return result
+
+
+def axis_name(result: Terms, share: bool) -> str:
+    unit = "entropy (nats)" if result._quantity == "entropy" else result._quantity
+    return f"share of predictive {result._quantity} (%)" if share else f"predictive {unit}"
+
+
+def _title(result: Terms, canvas: Canvas) -> str:
+    return f"Where the uncertainty about {canvas.name(result.target)} comes from"
+
+
+def _bars(result: Terms, share: bool, _: Hashable | None, options: PlotOptions) -> PlotCollection:
+    table = result.summary().reset_index()
+    scaled = table[["share", "share_mcse"]] * 100 if share else table[[result._quantity, "mcse"]]
+    values, errors = np.nan_to_num(scaled.to_numpy().T)
+    rows = np.arange(len(table))
+    canvas = Canvas(
+        list(table["term"]), ["bar", "error", "value"], rows_height(list(table["label"])), **options
+    )
+    canvas.bars("bar", rows[:, None], np.zeros((len(rows), 1)), values[:, None])
+    low, high = values - 2 * errors, values + 2 * errors
+    canvas.single(
+        "error", "line", segments(low, high), segments(-rows, -rows), color="B1", width=1.5
+    )
+
+    span = max(high.max(), 0) - min(low.min(), 0) or 1.0
+    texts = [percent(s) for s in table["share"]]
+    canvas.each(
+        "value",
+        lambda i, target, **kw: canvas.backend.text(
+            max(high[i], 0) + 0.015 * span, -i, canvas.text(texts[i]), target, **kw
+        ),
+        color="B1",
+        horizontal_align="left",
+    )
+    canvas.backend.xlim((min(low.min(), 0), max(high.max(), 0) + 0.16 * span), canvas.target)
+    renamed = [canvas.name(term) for term in table["term"]]
+    canvas.label_rows(
+        [
+            label if new == old else new
+            for label, old, new in zip(table["label"], table["term"], renamed, strict=True)
+        ]
+    )
+    xlabel = axis_name(result, share) + ("" if share else f", in all {number(result.total.item())}")
+    return canvas.finish(_title(result, canvas), xlabel, legend=False)
+
+
+def _stack(
+    result: Terms, share: bool, along: Hashable | None, options: PlotOptions
+) -> PlotCollection:
+    terms = list(map(str, result.dataset["term"].values))
+    values = result.share * 100 if share else result.dataset[result._quantity]
+    tops = np.cumsum(np.nan_to_num(values.values.reshape(len(terms), -1)).clip(min=0), axis=0)
+    axis = Along(result.total, along)
+    canvas = Canvas(terms, ["bar", "error", "value"], 460, **options)
+    bottoms = np.vstack([np.zeros_like(tops[0]), tops[:-1]])
+    canvas.fill("bar", [axis.x] * len(terms), axis.outline(bottoms), axis.outline(tops))
+    canvas.backend.ylim((0, 1.03 * tops.max() or 1), canvas.target)
+    return canvas.finish(_title(result, canvas), axis.label(canvas), axis_name(result, share))

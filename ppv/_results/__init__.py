@@ -1,0 +1,1 @@
+"""Results: their datasets, tables and reprs."""

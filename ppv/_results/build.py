@@ -1,0 +1,86 @@
+"""From a ledger of estimates to the dataset of a result."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+
+from ppv._estimators.estimate import Estimate
+from ppv._estimators.ledger import Ledger, Term
+from ppv._estimators.orders import Order
+from ppv._results.context import RESIDUAL, Context
+from ppv._results.doubts import warnings_for
+
+FORMAT_VERSION = 1
+NEGATIVE_NOTE = (
+    "A term below zero is Monte Carlo noise around a small true value. It is left as estimated, "
+    "so that the terms stay unbiased and add up."
+)
+
+
+def ordered(
+    ledger: Ledger, context: Context, order: Order, quantity: str = "variance"
+) -> xr.Dataset:
+    """The decomposition that learns the blocks of `order` in turn."""
+    names = [context.name(block) for block in order]
+    labels = [
+        f"{name} after {_and(names[:place])}" if place else name for place, name in enumerate(names)
+    ]
+    if quantity == "entropy":
+        notation = ["I(Y; V)"] + ["I(Y; V | earlier)"] * (len(order) - 1) + ["H(Y | all)"]
+    else:
+        notation = ["E " * place + "Var E" for place in range(len(order))]
+        notation.append("E " * len(order) + "Var")
+    return _dataset(ledger, context, ledger.ordered(order), names, labels, notation, quantity)
+
+
+def order_free(ledger: Ledger, context: Context) -> xr.Dataset:
+    """The Shapley effects."""
+    names, count = list(context.steps), len(context.steps)
+    labels = [f"{name}, averaged over orders" for name in names]
+    notation = ["Shapley"] * count + ["E Var"]
+    return _dataset(ledger, context, ledger.shapley(count), names, labels, notation, "variance")
+
+
+def _dataset(
+    ledger: Ledger,
+    context: Context,
+    terms: Sequence[Term],
+    steps: list[str],
+    labels: list[str],
+    notation: list[str],
+    quantity: str,
+) -> xr.Dataset:
+    names, total = [*steps, RESIDUAL], ledger.total
+    values = Estimate.stack([term.estimate for term in terms])
+    shares = values / Estimate.stack([total])
+    dataset = context.axes.dataset(
+        {
+            quantity: (["term"], values.value),
+            "mcse": (["term"], values.error),
+            "share": (["term"], shares.value),
+            "share_mcse": (["term"], shares.error),
+            "total": ([], total.value),
+            "total_mcse": ([], total.error),
+        }
+        | ({"mean": ([], ledger.mean.value)} if quantity == "variance" else {})
+    )
+    methods = [max(ledger.methods[known] for known in term.parts).label for term in terms]
+    dataset = dataset.assign_coords(
+        term=names,
+        label=("term", [*labels, f"{RESIDUAL}: left after {_and(steps)}"]),
+        notation=("term", notation),
+        method=("term", methods),
+    )
+    parts = [(name, term.parts) for name, term in zip(names, terms, strict=True)]
+    dataset.attrs = context.attrs | {
+        "warnings": "\n".join(warnings_for(ledger, context, parts)),
+        "format_version": FORMAT_VERSION,
+    }
+    if quantity != "covariance" and np.any(shares.value < -1e-12):
+        dataset.attrs["notes"] = "\n".join([*context.notes, NEGATIVE_NOTE])
+    return dataset
+
+
+def _and(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

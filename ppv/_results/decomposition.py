@@ -1,0 +1,139 @@
+"""The result of a decomposition."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppv._results.context import Axes, Quantiles
+from ppv._results.display import Report, Table, number, percent, plus_minus
+from ppv._results.stored import Stored
+
+MAX_POINTS_SHOWN = 4
+LEGEND = "A row is the {} that would go if that source were known. ± is one Monte Carlo error."
+
+
+class Terms(Stored):
+    """What decompositions of variance, covariance and entropy share."""
+
+    _title: ClassVar[str]
+
+    @property
+    def share(self) -> xr.DataArray:
+        """Each term's fraction of the total; NaN where the total is zero or infinite."""
+        return self.dataset["share"]
+
+    @property
+    def mcse(self) -> xr.DataArray:
+        """The Monte Carlo standard error of each term; NaN where it is unknown."""
+        return self.dataset["mcse"]
+
+    @property
+    def share_mcse(self) -> xr.DataArray:
+        """The Monte Carlo standard error of each share; NaN where it is unknown."""
+        return self.dataset["share_mcse"]
+
+    @property
+    def total(self) -> xr.DataArray:
+        """The sum of the terms, which no order of conditioning changes."""
+        return self.dataset["total"]
+
+    @property
+    def method(self) -> xr.DataArray:
+        """How each term was found: exact, quadrature, grouped, regression, nested simulation."""
+        return self.dataset["method"]
+
+    def sel(self, **labels: Any) -> Self:
+        """The result at some of its prediction points, chosen as in xarray."""
+        if "term" in labels:
+            raise ValueError("A result keeps all its terms. Use `result.share.sel(term=...)`.")
+        return type(self)(self.dataset.sel(labels))
+
+    def summary(self, round_to: int | None = None) -> pd.DataFrame:
+        """A table with one row for each term and prediction point.
+
+        Parameters
+        ----------
+        round_to : int, optional
+            Decimal places. By default nothing is rounded.
+        """
+        columns = [self._quantity, "mcse", "share", "share_mcse", "method", "notation", "label"]
+        frame = self.dataset[columns].to_dataframe(["term", *self.total.dims])[columns]
+        return frame if round_to is None else frame.round(round_to)
+
+    def _report(self) -> Report:
+        axes = Axes.of(self.total)
+        if axes.points <= MAX_POINTS_SHOWN:
+            tables = [self._point_table(axes, point) for point in range(axes.points)]
+        else:
+            tables = [self._average_table(axes)]
+        notes = [LEGEND.format(self._quantity), *self.notes]
+        return Report(f"{self._title} of {self.target}", tables, notes, self.warnings)
+
+    def _point_table(self, axes: Axes, point: int) -> Table:
+        place = np.unravel_index(point, self.total.shape) if axes.sizes else ()
+        data = self.dataset.isel(dict(zip(axes.sizes, place, strict=True)))
+        caption = f"total {number(float(data['total']))}"
+        if "mean" in data:
+            deviation, mean = float(np.sqrt(data["total"])), float(data["mean"])
+            caption += f" (sd {number(deviation)}) around a mean of {number(mean)}"
+        return self._table(f"At {axes.describe(point)}: {caption}" if place else caption, data)
+
+    def _average_table(self, axes: Axes) -> Table:
+        sizes = " x ".join(f"{size} {dim}" for dim, size in axes.sizes.items())
+        data = self.dataset.mean(list(axes.sizes))
+        caption = (
+            f"Each column averaged over {sizes}: total {number(float(data['total']))}. "
+            "Use .summary() or .sel() for single points."
+        )
+        return self._table(caption, data)
+
+    def _table(self, caption: str, data: xr.Dataset) -> Table:
+        names = ["label", "notation", self._quantity, "mcse", "share", "share_mcse", "method"]
+        rows = [
+            [
+                *map(str, (label, notation)),
+                *(number(value), plus_minus(number(error, 2))),
+                *(percent(share), plus_minus(percent(share_error))),
+                str(method),
+            ]
+            for label, notation, value, error, share, share_error, method in zip(
+                *(data[name].values for name in names), strict=True
+            )
+        ]
+        header = ["source", "notation", self._quantity, "", "share", "", "method"]
+        caption = caption[0].upper() + caption[1:]
+        return Table(
+            caption, header, rows, [self._quantity, "share"], data["share"].values.tolist()
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Decomposition(Terms):
+    """The posterior predictive variance, split into terms.
+
+    Attributes
+    ----------
+    dataset : xarray.Dataset
+        All the numbers. Its dimensions are ``term``, outermost first, and then the target's.
+    """
+
+    _quantiles: Quantiles | None = field(default=None, kw_only=True)
+    _quantity = "variance"
+    _title = "Posterior predictive variance"
+
+    @property
+    def variance(self) -> xr.DataArray:
+        """Each term: the variance that learning its step removes, after the earlier steps."""
+        return self.dataset["variance"]
+
+    @property
+    def mean(self) -> xr.DataArray:
+        """The posterior predictive mean."""
+        return self.dataset["mean"]
+
+    def __reduce__(self) -> tuple[type[Self], tuple[xr.Dataset]]:
+        # The link to the draws stays behind, as it does in a file.
+        return type(self), (self.dataset,)

@@ -1,0 +1,1 @@
+"""Sources: each validates one kind of input and hands over weighted draws."""

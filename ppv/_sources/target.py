@@ -1,0 +1,171 @@
+"""The target as a trace holds it: outcomes, or a mean with a spread."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppv._estimators.draws import Moments
+from ppv._messages import listing
+from ppv._results.context import Axes
+from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
+from ppv._sources.request import Request
+from ppv._sources.sample import Sample, select
+
+
+@dataclass(frozen=True)
+class Target:
+    """Lazy arrays for the target. `spread_kind` is "sd" or "var" if there is a `spread`.
+
+    `parameters` is the group that holds the parameters, and `search` the groups in which to
+    look for conditioning variables.
+    """
+
+    name: str
+    mean: xr.DataArray
+    group: str | None
+    parameters: str
+    spread: xr.DataArray | None = None
+    spread_kind: str = ""
+
+    @property
+    def has_moments(self) -> bool:
+        return self.spread is not None
+
+    @property
+    def arrays(self) -> list[xr.DataArray]:
+        return [self.mean] if self.spread is None else [self.mean, self.spread]
+
+    @property
+    def search(self) -> list[str]:
+        # A predictive group may hold redrawn parameters: those are what made its outcomes.
+        later = ["predictions", "posterior_predictive"] if self.parameters == "posterior" else []
+        return [self.group or self.parameters, self.parameters, *later]
+
+    def describe(self, draws: int) -> str:
+        origin = f"the group {self.group!r}" if self.group else "the array given"
+        what = (
+            f"the mean {self.name!r} and its {self.spread_kind}" if self.has_moments else self.name
+        )
+        return f"From {draws} draws of {what} in {origin}."
+
+    def select(self, coords: Mapping[Hashable, Any], sample_dims: Any) -> "Target":
+        """Line the spread up with the mean, and keep the points and draws in `coords`."""
+        if self.spread is None:
+            return replace(self, mean=select(self.mean, coords))
+        mean, spread = self.mean, self.spread
+        if not _has_draws(mean, sample_dims) and _has_draws(spread, sample_dims):
+            mean = mean + xr.zeros_like(spread, dtype=float)
+        sample = Sample(mean, sample_dims)
+        ours, theirs = sample.point_dims(mean), sample.point_dims(spread)
+        if set(ours) - set(theirs) and set(theirs) - set(ours):
+            raise ValueError(
+                f"`mean` has dimensions {listing(ours)} and `{self.spread_kind}` has "
+                f"{listing(theirs)}, so every mean would pair with every spread. Give them the "
+                "same dimension names, with `dims=` in the model or `.rename()`."
+            )
+        mean = mean.expand_dims({dim: spread[dim].values for dim in theirs if dim not in ours})
+        for dim in set(ours) & set(theirs):
+            spread = _matched(spread, mean, dim, self.spread_kind)
+        shared = {dim: labels for dim, labels in coords.items() if dim in theirs}
+        return replace(self, mean=select(mean, coords), spread=select(spread, shared))
+
+    def axes(self, sample: Sample) -> Axes:
+        return Axes.of(self.mean, without=[*sample.dims, *sample.labels])
+
+    def blocks(self, sample: Sample, axes: Axes) -> Iterator[Moments]:
+        means = sample.blocks(self.mean, self.name, axes.sizes)
+        if self.spread is None:
+            yield from map(Moments, means)
+            return
+        name = str(self.spread.name or self.spread_kind)
+        for mean, spread in zip(means, sample.blocks(self.spread, name, axes.sizes), strict=True):
+            if (lowest := spread.min()) < 0:
+                kind = "standard deviation" if self.spread_kind == "sd" else "variance"
+                raise ValueError(
+                    f"`{self.spread_kind}` ({name!r}) is {lowest:g} at "
+                    f"{sample.describe(int(spread.min(axis=1).argmin()))}, but a {kind} cannot be "
+                    "negative. If it is on the log scale, exponentiate it."
+                )
+            yield Moments(
+                mean, np.square(spread, dtype=float) if self.spread_kind == "sd" else spread
+            )
+
+
+def find_target(trace: Trace, request: Request) -> Target:
+    spreads = {
+        kind: value for kind in ("sd", "var") if (value := getattr(request, kind)) is not None
+    }
+    if request.mean is None and spreads:
+        raise ValueError(f"`{next(iter(spreads))}` needs a per-draw mean. Pass `mean=`.")
+    if request.mean is not None and request.target is not None:
+        raise ValueError("Give either a target or `mean` with `sd` or `var`, not both.")
+    if request.mean is not None and len(spreads) != 1:
+        raise ValueError(
+            f"`mean` needs exactly one of `sd` and `var`; got {len(spreads)}. To decompose the mean "
+            "itself, without the outcome's own noise, pass it as the target."
+        )
+
+    given = request.target if request.mean is None else request.mean
+    argument = "The target" if request.mean is None else "`mean`"
+    if given is None:
+        given = _only_outcome(trace, request.group)
+    groups = trace.target_groups(request.group) if isinstance(given, str) else []
+    mean, group = _array(given, trace, groups, argument)
+    name = str(mean.name or "the target")
+    target = Target(name, mean, group, trace.parameter_group(group or request.group))
+    for kind, value in spreads.items():
+        data = "predictions_constant_data" if group == "predictions" else "constant_data"
+        spread, _ = _array(value, trace, [*target.search, data], f"`{kind}`")
+        target = replace(target, spread=spread, spread_kind=kind)
+    return target
+
+
+def _array(
+    given: Any, trace: Trace, groups: Sequence[str], argument: str
+) -> tuple[xr.DataArray, str | None]:
+    array, group = trace.find(given, groups, argument) if isinstance(given, str) else (given, None)
+    if isinstance(array, Real):
+        array = xr.DataArray(float(array))
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(f"{argument} must be a name or a DataArray; got {type(given).__name__}.")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{argument} ({array.name!r}) holds {array.dtype} values, which have no variance. For "
+            "a nominal outcome use `ppv.decompose_entropy`."
+        )
+    return array, group
+
+
+def _only_outcome(trace: Trace, group: str | None) -> str:
+    groups = trace.target_groups(group)
+    outcomes = trace.names(*[name for name in groups if name in PREDICTIVE_GROUPS])
+    if len(outcomes) != 1:
+        raise ValueError(
+            "Name the target, or give `mean` with `sd` or `var`, or pass `model=`. The candidates "
+            f"are {listing(trace.names(*groups), 30)}."
+        )
+    return outcomes[0]
+
+
+def _has_draws(array: xr.DataArray, sample_dims: Any) -> bool:
+    dims = [sample_dims] if isinstance(sample_dims, str) else sample_dims or ["draw", "sample"]
+    return any(dim in array.dims for dim in dims)
+
+
+def _matched(spread: xr.DataArray, mean: xr.DataArray, dim: Hashable, kind: str) -> xr.DataArray:
+    """`spread`, with the mean's labels along `dim`."""
+    if dim in spread.indexes and dim in mean.indexes:
+        if spread.indexes[dim].equals(mean.indexes[dim]):
+            return spread
+        if spread.indexes[dim].is_unique and mean.indexes[dim].isin(spread.indexes[dim]).all():
+            return spread.sel({dim: mean[dim]})
+    elif spread.sizes[dim] == mean.sizes[dim]:
+        return spread.assign_coords({dim: mean[dim]})
+    raise ValueError(
+        f"`mean` and `{kind}` do not align along {dim!r}: one has {listing(mean[dim].values, 5)} "
+        f"and the other {listing(spread[dim].values, 5)}. Give them the same labels."
+    )

@@ -1,0 +1,99 @@
+"""A trace without its model: simulated outcomes, a posterior quantity, or per-draw moments."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppv._estimators.draws import NO_EFFECTS, Draws, Effects, Knowledge, Layers
+from ppv._estimators.estimate import Array
+from ppv._estimators.orders import Subset
+from ppv._estimators.variables import Variable
+from ppv._messages import listing
+from ppv._results.context import Context
+from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
+from ppv._sources.request import Request
+from ppv._sources.sample import Sample
+from ppv._sources.steps import Step, merged, parse
+from ppv._sources.target import Target, find_target
+
+
+def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
+    """Validate a request against a trace, and offer its draws."""
+    request.refuse(["new_data", "new"], "needs the model that made the trace. Pass `model=`.")
+    target = find_target(trace, request)
+    steps = _steps(trace, target, request)
+    named = {name: trace.find(name, target.search, "`by`")[0] for name in merged(steps).variables}
+    rest = _rest(trace, target, named) if merged(steps).rest else {}
+    target = target.select(request.coords or {}, request.sample_dims)
+
+    others = [*named.values(), *rest.values(), *target.arrays]
+    sample = Sample(target.mean, request.sample_dims, others)
+    layout = sample.layout(find_weights(trace, request, target.search))
+    axes = target.axes(sample)
+    known = {name: sample.variable(array, name) for name, array in named.items()}
+    arrays = {id(a): sample.variable(a, str(a.name)) for a in merged(steps).arrays}
+    # Only the parameters' own group is sure to hold no simulated noise.
+    simulated = not target.has_moments and (trace.mixed or target.group != target.parameters)
+
+    @cache
+    def remaining() -> list[Variable]:
+        return [sample.variable(array, name) for name, array in rest.items()]
+
+    def knowledge(subset: Subset) -> Knowledge:
+        step = merged(steps[place] for place in subset)
+
+        def variables() -> list[Variable]:
+            chosen = [known[name] for name in step.variables] + [arrays[id(a)] for a in step.arrays]
+            return chosen + remaining() if step.rest else chosen
+
+        everything = step.rest and not simulated and len(step.variables) == len(named)
+        itself = target.group is not None and target.name in step.variables
+        return Knowledge(variables, determined=everything or itself)
+
+    def blocks(_: set[Effects]) -> Iterator[Layers]:
+        return ({NO_EFFECTS: moments} for moments in target.blocks(sample, axes))
+
+    def quantiles(probabilities: Sequence[float]) -> Array:
+        parts = [layout.quantiles(part.mean, probabilities) for part in target.blocks(sample, axes)]
+        return np.hstack(parts)
+
+    notes = [target.describe(sample.size), *sample.notes]
+    if simulated and merged(steps).rest:
+        notes.append(f"`...` stands for {listing(rest)}.")
+    context = Context(
+        target.name,
+        tuple(step.name for step in steps),
+        axes,
+        tuple(notes),
+        {"group": target.group} if target.group else {},
+        None if target.has_moments else quantiles,
+    )
+    return context, Draws(layout, axes.points, knowledge, blocks)
+
+
+def find_weights(trace: Trace, request: Request, groups: Sequence[str]) -> Any:
+    if isinstance(request.weights, str):
+        return trace.find(request.weights, [*groups, "sample_stats"], "`weights`")[0]
+    return request.weights
+
+
+def _steps(trace: Trace, target: Target, request: Request) -> list[Step]:
+    if request.by is None and not target.has_moments:
+        candidates = [name for name in trace.names(target.parameters) if name != target.name]
+        raise ValueError(
+            f"Say what to condition on with `by`, outermost first, or pass `model=`. The "
+            f"candidates are {listing(candidates, 30)}."
+        )
+    return parse([...] if request.by is None else request.by)
+
+
+def _rest(trace: Trace, target: Target, named: Mapping[str, Any]) -> dict[str, xr.DataArray]:
+    """The variables that `...` stands for."""
+    taken = {*named, *(array.name for array in target.arrays)}
+    names = [name for name in trace.names(target.parameters) if name not in taken]
+    if not names and target.group in PREDICTIVE_GROUPS and not named:
+        raise ValueError(f"`...` needs the parameters, but the trace has no {target.parameters!r}.")
+    return {name: trace.find(name, target.search, "`...`")[0] for name in names}

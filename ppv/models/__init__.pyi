@@ -1,0 +1,3 @@
+from ._data import load_data
+
+__all__ = ["load_data"]
