@@ -1,5 +1,5 @@
 from . import models
-from ._api import decompose, scope, shapley
+from ._api import decompose, levels, scope, shapley
 from ._estimators.orders import scope_size
 from ._messages import ReliabilityWarning
 from ._plots.terms import plot_decomposition
@@ -12,6 +12,7 @@ __all__ = [
     "ReliabilityWarning",
     "Scope",
     "decompose",
+    "levels",
     "models",
     "plot_decomposition",
     "scope",

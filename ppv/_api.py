@@ -12,7 +12,7 @@ from ppv._results import build
 from ppv._results.decomposition import Decomposition
 from ppv._results.scope import Scope
 from ppv._results.stored import Stored
-from ppv._sources.dispatch import open_source
+from ppv._sources.dispatch import is_bambi, open_source
 from ppv._sources.request import Named, Options, Request, Seed, Source
 from ppv._sources.steps import By, parse
 
@@ -106,7 +106,7 @@ def decompose(
     source = open_source(arguments.pop("data"), Request(**arguments))
     order = in_sequence(len(source.context.steps))
     dataset = build.ordered(source.ledger(prefixes(order), variance_left), source.context, order)
-    return announced(Decomposition(dataset, _quantiles=source.context.quantiles))
+    return announced(Decomposition(dataset, _outcomes=source.outcomes))
 
 
 def scope(
@@ -166,7 +166,7 @@ def shapley(
     source = _open_at_most(MAX_SHAPLEY_STEPS, "shapley", data, Request(target, by, **options))
     ledger = source.ledger(subsets(range(len(source.context.steps))), variance_left)
     dataset = build.order_free(ledger, source.context)
-    return announced(Decomposition(dataset, _quantiles=source.context.quantiles))
+    return announced(Decomposition(dataset, _outcomes=source.outcomes))
 
 
 def announced[T: Stored](result: T) -> T:
@@ -189,3 +189,42 @@ def _open_at_most(limit: int, function: str, data: Any, request: Request) -> Sou
     source = open_source(data, request)
     check(len(source.context.steps))
     return source
+
+
+def levels(model: Any) -> list[tuple[str, ...]]:
+    """What are the levels of this model's hierarchy?
+
+    A variable lies one level below the deepest variable in its prior. A non-centred offset
+    counts as the effect that it stands for, so both forms of a model have the same levels.
+    Variables that no data bear on, such as forecasts, are left out.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model
+
+    Returns
+    -------
+    list of tuple of str
+        The free variables of each level, top level first. Pass it as `by`.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     mu, tau, z = pm.Normal("mu"), pm.HalfNormal("tau"), pm.Normal("z", shape=3)
+    ...     y = pm.Normal("y", mu + tau * z, observed=[1, 0, 2])
+    >>> ppv.levels(model)
+    [('mu', 'tau'), ('z',)]
+    """
+    import pymc as pm
+
+    from ppv._sources.pymc.graph import Graph
+    from ppv._sources.pymc.hierarchy import levels_of
+
+    if is_bambi(model):
+        from ppv._sources.bambi import bambi_levels
+
+        return bambi_levels(model)
+    if not isinstance(model, pm.Model):
+        raise TypeError(f"`levels` needs a PyMC or Bambi model; got {type(model).__name__}.")
+    return levels_of(Graph.copy_of(model))

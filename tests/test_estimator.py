@@ -104,6 +104,12 @@ def test_repeated_continuous_values_are_not_cells(rng):
     assert abs(result.share[0]) < 0.02
 
 
+def test_resampled_draws_are_not_overfitted(rng):
+    z = rng.normal(size=(N // 4, 6))[rng.integers(N // 4, size=N)]
+    result = ppv.decompose(draws(x=z[:, 1:], y=z[:, 0]), "y", by=["x"])
+    assert abs(result.share[0]) < 0.02
+
+
 def test_vector_of_indicators_is_grouped(rng):
     included = rng.random((N, 6)) < 0.15
     y = included @ np.arange(6) + rng.normal(size=N)

@@ -54,6 +54,8 @@ class Moments:
         )
 
 
+# Blocks of predictive draws, with shape (draw, point), and the weights of the draws.
+type Outcomes = Callable[[], Iterator[tuple[Array, Array]]]
 type Layers = Mapping[Effects, Moments]
 
 
@@ -76,6 +78,9 @@ class Draws:
 
     Each block has a layer of moments for every set of new groups' effects that is asked for:
     in that layer those effects are given, and the others are integrated out.
+
+    `outcomes` gives blocks of simulated outcomes, with shape (draw, repeat, point). If the
+    points are class probabilities, each run of `classes` of them belongs together.
     """
 
     layout: Layout
@@ -83,6 +88,14 @@ class Draws:
     knowledge: Callable[[Subset], Knowledge]
     blocks: Callable[[set[Effects]], Iterator[Layers]]
     method: Method = Method.EXACT
+    outcomes: Callable[[], Iterator[Array]] | None = None
+    classes: int = 1
+
+    def weighted_outcomes(self) -> Iterator[tuple[Array, Array]]:
+        assert self.outcomes is not None
+        for block in self.outcomes():
+            weights = np.repeat(self.layout.weights, block.shape[1]) / block.shape[1]
+            yield block.reshape(len(weights), -1), weights
 
 
 @dataclass(frozen=True)
@@ -96,11 +109,9 @@ class Given:
 type Measure = Callable[[Layers, Mapping[Subset, Given], Draws], Ledger]
 
 
-def tally(
-    draws: Draws, wanted: Sequence[Subset], measure: Measure, progressbar: bool, unit: int = 1
-) -> Ledger:
-    """Apply `measure` to every tile of `draws`. A tile holds whole runs of `unit` columns."""
-    width = max(TILE_SIZE // (draws.layout.size * unit), 1) * unit
+def tally(draws: Draws, wanted: Sequence[Subset], measure: Measure, progressbar: bool) -> Ledger:
+    """Apply `measure` to every tile of `draws`."""
+    width = max(TILE_SIZE // (draws.layout.size * draws.classes), 1) * draws.classes
     passes = list(batched([s for s in dict.fromkeys(wanted) if s], SUBSETS_PER_PASS)) or [()]
     ledger = None
     for group in track(passes, len(passes), "Conditioning", progressbar):

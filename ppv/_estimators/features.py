@@ -56,6 +56,7 @@ class Features:
         self.linear_limit = min(MAX_LINEAR, int(layout.effective_size / 3))
         factors = [factor for variable in variables for factor in variable.factors]
         counts = [f.values for f in factors if f.values is not None and f.levels > FEW_LEVELS]
+        self.counts = len(counts)
         values = standardise(np.vstack([variable.numbers for variable in variables] + counts))
         self.ranks = ranks(values)
         scores = standardise(ndtri((self.ranks + 1) / 2))

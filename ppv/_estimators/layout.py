@@ -1,6 +1,5 @@
 """Weights of the draws, and their division into stretches that are nearly independent."""
 
-from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -58,10 +57,6 @@ class Layout:
 
     def average(self, values: Array) -> Estimate:
         return self.estimate(self.sums(values))
-
-    def quantiles(self, values: Array, probabilities: Sequence[float]) -> Array:
-        weights = None if self.uniform else self.weights
-        return np.quantile(values * 1.0, probabilities, 0, method="inverted_cdf", weights=weights)
 
 
 def _fold_edges(chains: Array) -> Array:

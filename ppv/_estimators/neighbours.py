@@ -1,9 +1,10 @@
-"""A check on a regression that assumes no basis: do neighbouring draws share their residuals?"""
+"""What draws that lie close together, or coincide, say about a regression."""
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 
-from ppv._estimators.estimate import Array
+from ppv._estimators.estimate import BATCHES_PER_FOLD, FOLDS, Array
 from ppv._estimators.features import Features
 from ppv._estimators.layout import Layout
 
@@ -13,30 +14,37 @@ MAX_TREE = 2000
 
 
 class Neighbours:
-    """For each draw, the nearest one in the other half of the run."""
+    """Assumes no basis: does the nearest draw in the other half share the residual?"""
 
     def __init__(self, features: Features, layout: Layout) -> None:
         self.nearest: Array | None = None
-        self.roots = layout.root_weights[:, None]
         if len(features.ranks) > MAX_DIMENSIONS or len(features.levels) > 4 * MAX_DIMENSIONS:
             return
         places = np.vstack([features.ranks, 2 * features.levels]).T
         halves = np.split(np.arange(layout.size), [layout.folds[len(layout.folds) // 2].start])
-        found = []
+        found, distances = [], []
         for own, other in (halves, halves[::-1]):
             tree = other if len(features.ranks) <= 3 else other[:: -(-len(other) // MAX_TREE)]
-            found.append(tree[KDTree(places[tree]).query(places[own], eps=0.5)[1]])
+            distance, place = KDTree(places[tree]).query(places[own], eps=0.5)
+            found.append(tree[place])
+            distances.append(distance)
         self.nearest = np.concatenate(found)
+        # A copy of the same draw, as after resampling, shares its noise too.
+        self.scale = (
+            (np.concatenate(distances) > 0)
+            * layout.root_weights
+            / layout.root_weights[self.nearest]
+        )
 
     def echo(self, residuals: Array) -> Array:
         """Each draw's neighbour's weighted residual, with the draw's own weight."""
         if self.nearest is None:
             return np.zeros_like(residuals)
-        return residuals[self.nearest] * (self.roots / self.roots[self.nearest])
+        return residuals[self.nearest] * self.scale[:, None]
 
     def shared(self, residuals: Array, overfit: Array, errors: float) -> Array:
         """The variance that neighbours share, where it exceeds so many standard errors."""
-        if self.nearest is None:
+        if self.nearest is None or not self.scale.any():
             return np.zeros(residuals.shape[1])
         products = residuals * self.echo(residuals)
         # Overfitting sets neighbours' residuals against each other, which hides as much.
@@ -44,3 +52,30 @@ class Neighbours:
         # Neighbours are often mutual, so that many products appear twice.
         error = np.sqrt(1.6 * np.einsum("np,np->p", products, products))
         return np.where(shared > errors * error, shared, 0)
+
+
+class Copies:
+    """Draws that recur in several folds, as after resampling. Leaving out a fold keeps them in."""
+
+    def __init__(self, features: Features, layout: Layout) -> None:
+        self.adders: list[sparse.csr_array] = []
+        keys = np.random.default_rng(0).normal(size=len(features.ranks)) @ features.ranks
+        # Rounding makes equal draws equal, however the sum was ordered.
+        groups = np.unique(keys.round(10), return_inverse=True)[1]
+        by_fold = np.unique(groups * FOLDS + layout.batch // BATCHES_PER_FOLD, return_inverse=True)[
+            1
+        ]
+        # With only a few distinct values, these are levels of a factor and not copies.
+        continuous = len(features.ranks) > features.counts
+        if continuous and layout.size / 20 < groups.max() < 0.97 * by_fold.max():
+            rows = np.arange(layout.size)
+            self.adders = [
+                sparse.csr_array((np.ones(layout.size), (g, rows))) for g in (groups, by_fold)
+            ]
+
+    def factor(self, targets: Array) -> Array:
+        """For each point, how much more the fit overfits than leaving out folds shows."""
+        if not self.adders:
+            return np.ones(targets.shape[1])
+        overall, by_fold = (np.square(adder @ targets).sum(axis=0) for adder in self.adders)
+        return np.maximum(overall / np.where(by_fold > 0, by_fold, np.inf), 1)

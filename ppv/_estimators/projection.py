@@ -28,7 +28,7 @@ def orthonormalise(rows: Array, basis: Array, tolerance: float = 1e-9) -> Array:
         kept = values > max(tolerance, 1e-14 * values.max(initial=0))
         rows = (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
         # Rounding spoils orthogonality only where a row was nearly redundant.
-        if values[kept].min(initial=1) > 1e-6:
+        if values[kept].min(initial=1) > 1e-3:
             break
     return rows
 
@@ -66,8 +66,11 @@ class Projection:
             growth[fold] = rows.T @ (root.T @ scaled)
         return growth
 
-    def choose(self, targets: Array, sizes: Sequence[int]) -> Array:
-        """For each point, the basis size beyond which the fit stops improving."""
+    def choose(self, targets: Array, sizes: Sequence[int], copies: Array) -> Array:
+        """For each point, the basis size beyond which the fit stops improving.
+
+        `copies` is the factor by which repeats of a draw in other folds hide overfitting.
+        """
         by_fold = np.stack([self.basis[:, fold] @ targets[fold] for fold in self.folds])
         coefficients = by_fold.sum(axis=0)
         gains = np.cumsum(np.square(coefficients), axis=0)
@@ -77,7 +80,7 @@ class Projection:
         for size in sizes:
             excess = by_fold[:, :size] - self.grams[:, :size, :size] @ coefficients[:size]
             scaled = self.roots[:, :size, :size] @ excess
-            optimism = np.square(scaled).sum(axis=(0, 1)) * self._stand_in(size)
+            optimism = np.square(scaled).sum(axis=(0, 1)) * self._stand_in(size) * copies
             # Each useless feature adds a chi-square, less an estimate of its mean from the folds.
             noise = optimism / size * np.sqrt(2 * (size - chosen) * FOLDS / (FOLDS - 1))
             gain = gains[size - 1] - (1 + SHORTFALL) * optimism

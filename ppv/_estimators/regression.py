@@ -9,7 +9,7 @@ from ppv._estimators.conditioning import Doubt, Doubts, Fit, Method, Tile
 from ppv._estimators.estimate import Array, Estimate
 from ppv._estimators.features import Features
 from ppv._estimators.layout import Layout
-from ppv._estimators.neighbours import Neighbours
+from ppv._estimators.neighbours import Copies, Neighbours
 from ppv._estimators.projection import Projection, nest, orthonormalise
 from ppv._estimators.refinement import IMMATERIAL, Candidates, Search
 from ppv._estimators.variables import Variable
@@ -37,6 +37,7 @@ class Regression:
         basis, self.sizes = nest(first, (rows * roots for rows in features.ladder()))
         self.projection = Projection(basis, layout.folds)
         self.neighbours = Neighbours(features, layout)
+        self.copies = Copies(features, layout)
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -59,7 +60,8 @@ class Regression:
         targets = tile.values - self.layout.weights @ tile.values
         targets *= self.layout.root_weights[:, None]
         variance = _dots(targets, targets)
-        chosen = self.projection.choose(targets, self.sizes)
+        copies = self.copies.factor(targets)
+        chosen = self.projection.choose(targets, self.sizes, copies)
         residuals, overfit = self._project(targets, chosen)
 
         searched = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
@@ -68,8 +70,11 @@ class Regression:
             searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3) > 0)
         misfit = np.zeros_like(searched)
         for point in np.flatnonzero(searched):
-            columns = (array[:, point : point + 1] for array in (targets, residuals, overfit))
-            misfit[point] = self._refine(*columns, size=chosen[point])
+            target, residual, growth = (
+                a[:, point : point + 1] for a in (targets, residuals, overfit)
+            )
+            misfit[point] = self._refine(target, residual, growth, chosen[point], copies[point])
+        overfit *= copies
         too_wide = _dots(residuals, overfit) > MAX_OPTIMISM * variance
 
         # What neighbours still share is explained too, though no basis has caught it.
@@ -92,10 +97,12 @@ class Regression:
         residuals = targets - basis.T @ (basis @ targets * used)
         return residuals, self.projection.overfit(residuals, chosen)
 
-    def _refine(self, target: Array, residual: Array, overfit: Array, *, size: int) -> bool:
+    def _refine(
+        self, target: Array, residual: Array, overfit: Array, size: int, copies: float
+    ) -> bool:
         """Improve one point's `residual` and `overfit` in place; say if it was cut short."""
         unit = target[:, 0] / np.linalg.norm(target)
-        inflation = self._inflation(residual[:, 0])
+        inflation = self._inflation(residual[:, 0]) * copies
         added, cut_short = Search(
             self.candidates, self.projection.basis[:size], unit, inflation
         ).run()

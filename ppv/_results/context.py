@@ -1,6 +1,6 @@
 """The names and labels that turn arrays into a result."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Self
@@ -78,15 +78,11 @@ def readable(label: object) -> object:
     return np.datetime_as_string(label, "auto") if isinstance(label, np.datetime64) else label
 
 
-type Quantiles = Callable[[Sequence[float]], Array]
-
-
 @dataclass(frozen=True)
 class Context:
     """What was decomposed.
 
-    `notes` are sentences for the reader and `facts` are attributes for programs. `quantiles`
-    gives predictive quantiles with shape (probability, point), if the source has outcomes.
+    `notes` are sentences for the reader and `facts` are attributes for programs.
     """
 
     target: str
@@ -94,7 +90,6 @@ class Context:
     axes: Axes
     notes: tuple[str, ...] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
-    quantiles: Quantiles | None = None
     warnings: tuple[str, ...] = ()
 
     def name(self, steps: Iterable[int]) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._results.context import Axes, Quantiles
+from ppv._estimators.draws import Outcomes
+from ppv._results.context import Axes
 from ppv._results.display import Report, Table, number, percent, plus_minus
 from ppv._results.stored import Stored
 
@@ -120,7 +121,7 @@ class Decomposition(Terms):
         All the numbers. Its dimensions are ``term``, outermost first, and then the target's.
     """
 
-    _quantiles: Quantiles | None = field(default=None, kw_only=True)
+    _outcomes: Outcomes | None = field(default=None, kw_only=True)
     _quantity = "variance"
     _title = "Posterior predictive variance"
 

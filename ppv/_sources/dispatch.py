@@ -7,5 +7,36 @@ from ppv._sources.request import Request, Source
 from ppv._sources.trace import read_trace
 
 
+def open_fit(data: Any, request: Request) -> Source:
+    """The source for one fitted model. PyMC is imported only if there is a model."""
+    trace, model = Trace.of(data), request.model
+    if model is None:
+        return Source.from_draws(*read_trace(trace, request), request)
+
+    import pymc as pm
+
+    from ppv._sources.pymc.reader import ModelReader
+
+    if is_bambi(model):
+        from ppv._sources.bambi import translate
+
+        model, request = translate(model, request)
+    elif not isinstance(model, pm.Model):
+        raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
+    elif (
+        any(group.attrs.get("modeling_interface") == "bambi" for group in trace.groups.values())
+        and "__obs__" in model.coords
+    ):
+        raise ValueError(
+            "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
+            "intercept is centred. Pass the Bambi model itself as `model`."
+        )
+    return Source.from_draws(*ModelReader(trace, model, request).read(), request)
+
+
 def open_source(data: Any, request: Request) -> Source:
-    return Source.from_draws(*read_trace(Trace.of(data), request), request)
+    return open_fit(data, request)
+
+
+def is_bambi(model: Any) -> bool:
+    return any(base.__module__.startswith("bambi.") for base in type(model).__mro__)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppv._estimators.draws import Draws, Measure, tally
+from ppv._estimators.draws import Draws, Measure, Outcomes, tally
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import Subset
 from ppv._results.context import Context
@@ -55,6 +55,7 @@ class Request:
     weights: Named | ArrayLike | None = None
     random_seed: Seed = None
     progressbar: bool = True
+    classes: bool = False
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """Raise if any of these arguments was given."""
@@ -65,14 +66,18 @@ class Request:
 
 @dataclass(frozen=True)
 class Source:
-    """A validated request: its labels, and the means to estimate any sets of its steps."""
+    """A validated request: its labels, and the means to estimate any sets of its steps.
+
+    `outcomes` gives weighted predictive draws, if there are any.
+    """
 
     context: Context
     ledger: Callable[[Sequence[Subset], Measure], Ledger]
+    outcomes: Outcomes | None = None
 
     @classmethod
     def from_draws(cls, context: Context, draws: Draws, request: Request) -> "Source":
         def ledger(wanted: Sequence[Subset], measure: Measure) -> Ledger:
             return tally(draws, wanted, measure, request.progressbar)
 
-        return cls(context, ledger)
+        return cls(context, ledger, draws.outcomes and draws.weighted_outcomes)

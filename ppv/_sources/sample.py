@@ -120,7 +120,7 @@ class Sample:
         """
         rows, dims = self._rows(array, name), list(sizes)
         ordered = array.transpose(..., *[dim for dim in dims if dim in array.dims])
-        for places in _partition(list(sizes.values()), max(BLOCK_SIZE // self.size, 1)):
+        for places in partition(list(sizes.values()), max(BLOCK_SIZE // self.size, 1)):
             chosen = dict(zip(dims, places, strict=True))
             values = self._read(ordered.isel(chosen, missing_dims="ignore"), rows, name)
             if values.ndim > 1:
@@ -244,7 +244,7 @@ def _misaligned(name: str, reason: str) -> str:
     )
 
 
-def _partition(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
+def partition(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
     """Cut a grid into boxes of at most `limit` points that follow each other in C order."""
     cuts = []
     for axis, size in enumerate(shape):

@@ -105,8 +105,8 @@ def find_target(trace: Trace, request: Request) -> Target:
         raise ValueError("Give either a target or `mean` with `sd` or `var`, not both.")
     if request.mean is not None and len(spreads) != 1:
         raise ValueError(
-            f"`mean` needs exactly one of `sd` and `var`; got {len(spreads)}. To decompose the mean "
-            "itself, without the outcome's own noise, pass it as the target."
+            f"`mean` needs exactly one of `sd` and `var`; got {len(spreads)}. To decompose the "
+            "mean itself, without the outcome's own noise, pass it as the target."
         )
 
     given = request.target if request.mean is None else request.mean

@@ -1,18 +1,17 @@
 """A trace without its model: simulated outcomes, a posterior quantity, or per-draw moments."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from ppv._estimators.draws import NO_EFFECTS, Draws, Effects, Knowledge, Layers
-from ppv._estimators.estimate import Array
+from ppv._estimators.draws import NO_EFFECTS, Draws, Knowledge, Moments
 from ppv._estimators.orders import Subset
 from ppv._estimators.variables import Variable
 from ppv._messages import listing
 from ppv._results.context import Context
+from ppv._sources.contrasts import read_contrast
 from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample
@@ -53,25 +52,32 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
         itself = target.group is not None and target.name in step.variables
         return Knowledge(variables, determined=everything or itself)
 
-    def blocks(_: set[Effects]) -> Iterator[Layers]:
-        return ({NO_EFFECTS: moments} for moments in target.blocks(sample, axes))
+    contrast = read_contrast(request.contrast, axes)
 
-    def quantiles(probabilities: Sequence[float]) -> Array:
-        parts = [layout.quantiles(part.mean, probabilities) for part in target.blocks(sample, axes)]
-        return np.hstack(parts)
+    def moments() -> Iterator[Moments]:
+        read = partial(target.blocks, sample, axes)
+        return contrast.blocks(read, sample.size) if contrast else read()
 
     notes = [target.describe(sample.size), *sample.notes]
     if simulated and merged(steps).rest:
         notes.append(f"`...` stands for {listing(rest)}.")
+    if contrast:
+        independent = " Given a draw, the outcomes are taken as independent."
+        notes.append(contrast.description + (independent if target.has_moments else ""))
     context = Context(
         target.name,
         tuple(step.name for step in steps),
-        axes,
+        contrast.axes if contrast else axes,
         tuple(notes),
         {"group": target.group} if target.group else {},
-        None if target.has_moments else quantiles,
     )
-    return context, Draws(layout, axes.points, knowledge, blocks)
+    return context, Draws(
+        layout,
+        context.axes.points,
+        knowledge,
+        lambda _: ({NO_EFFECTS: block} for block in moments()),
+        outcomes=None if target.has_moments else lambda: (m.mean[:, None] for m in moments()),
+    )
 
 
 def find_weights(trace: Trace, request: Request, groups: Sequence[str]) -> Any:

@@ -1,0 +1,132 @@
+"""Weighted sums of prediction points."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ppv._estimators.draws import Moments
+from ppv._estimators.estimate import Array
+from ppv._messages import listing, suggestion
+from ppv._results.context import Axes
+
+BLOCK_SIZE = 2**23
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """`matrix` has a row for each prediction point, and a column for each point of `axes`."""
+
+    matrix: sparse.csc_array
+    axes: Axes
+    description: str
+
+    def parts(self, width: int) -> Iterator["Contrast"]:
+        for start in range(0, self.matrix.shape[1], width):
+            yield Contrast(self.matrix[:, start : start + width], Axes(), self.description)
+
+    def apply(
+        self, mean: Array, var: Array | None, rows: slice = slice(None)
+    ) -> tuple[Array, Array | None]:
+        """Combine the last axis, taking the outcomes as independent given a draw."""
+        matrix = self.matrix[rows]
+
+        def combine(values: Array, weights: sparse.csc_array) -> Array:
+            values = np.broadcast_to(values, (*values.shape[:-1], weights.shape[0]))
+            return (values.reshape(-1, weights.shape[0]) @ weights).reshape(*values.shape[:-1], -1)
+
+        return combine(mean, matrix), None if var is None else combine(var, matrix.power(2))
+
+    def blocks(self, read: Callable[[], Iterator[Moments]], draws: int) -> Iterator[Moments]:
+        """The contrasts of the points that `read` gives in blocks."""
+        for part in self.parts(max(BLOCK_SIZE // draws, 1)):
+            start, means, variances = 0, np.zeros(1), None
+            for block in read():
+                rows = slice(start, start := start + block.mean.shape[1])
+                mean, var = part.apply(block.mean, block.var, rows)
+                means, variances = means + mean, var if variances is None else variances + var
+            yield Moments(means, variances)
+
+
+def read_contrast(given: Any, axes: Axes) -> Contrast | None:
+    """Check the `contrast` argument. A function of the axes may make the contrast itself."""
+    if given is None or callable(given):
+        return given and given(axes)
+    points = axes.numbered()
+    if isinstance(given, str):
+        if given not in ("sum", "mean"):
+            raise ValueError(f"`contrast` is {given!r}. Pass 'sum', 'mean', or weights.")
+        weights = xr.full_like(points, 1 / points.size if given == "mean" else 1, dtype=float)
+    elif isinstance(given, xr.DataArray):
+        weights = _aligned(given, points)
+    else:
+        weights = (
+            _from_labels(given, points)
+            if isinstance(given, Mapping) or hasattr(given, "items")
+            else _from_array(given, points)
+        )
+    if weights.dtype.kind not in "biuf" or not np.isfinite(weights).all():
+        raise ValueError("`contrast` must hold finite numbers. Use 0 for a point to leave out.")
+
+    summed = [dim for dim in points.dims if dim in weights.dims]
+    result = Axes.of(
+        xr.broadcast(
+            points.isel(dict.fromkeys(summed, 0), drop=True),
+            weights.isel(dict.fromkeys(summed, 0), drop=True),
+        )[0]
+    )
+    entries = [
+        array.values.ravel()
+        for array in xr.broadcast(weights.astype(float), points, result.numbered())
+    ]
+    matrix = sparse.csc_array(
+        (entries[0], (entries[1], entries[2])), shape=(axes.points, result.points)
+    )
+    matrix.eliminate_zeros()
+    kind = given if isinstance(given, str) else "weighted sum"
+    return Contrast(matrix, result, f"The target is the {kind} over {listing(summed)}.")
+
+
+def _aligned(weights: xr.DataArray, points: xr.DataArray) -> xr.DataArray:
+    """Match by label; points that the weights leave out get zero."""
+    shared = [dim for dim in weights.dims if dim in points.dims]
+    if not shared:
+        raise ValueError(
+            f"`contrast` has dimensions {listing(weights.dims)} and the target has "
+            f"{listing(points.dims)}, so there is nothing to sum over. Name them alike."
+        )
+    for dim in shared:
+        if dim in weights.indexes and not weights[dim].equals(points[dim]):
+            labels = points.get_index(dim)
+            for label in weights.indexes[dim].difference(labels):
+                raise ValueError(
+                    f"`contrast` names {label!r}, which {dim!r} lacks. {suggestion(label, labels)}"
+                )
+            weights = weights.reindex({dim: labels}, fill_value=0)
+        elif weights.sizes[dim] != points.sizes[dim]:
+            raise ValueError(
+                f"`contrast` has {weights.sizes[dim]} weights along {dim!r}, for "
+                f"{points.sizes[dim]} points."
+            )
+    return weights
+
+
+def _from_labels(given: Any, points: xr.DataArray) -> xr.DataArray:
+    if points.ndim != 1:
+        raise ValueError(
+            f"The target has dimensions {listing(points.dims)}. Pass `contrast` as a DataArray."
+        )
+    pairs = dict(given.items())
+    return _aligned(xr.DataArray(list(pairs.values()), {points.dims[0]: list(pairs)}), points)
+
+
+def _from_array(given: Any, points: xr.DataArray) -> xr.DataArray:
+    if np.shape(given) != points.shape:
+        raise ValueError(
+            f"`contrast` has shape {np.shape(given)}, but the target has shape {points.shape}. "
+            "Give one weight for each point."
+        )
+    return points.copy(data=np.asarray(given))

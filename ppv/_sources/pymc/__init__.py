@@ -1,0 +1,1 @@
+"""Reading a PyMC model: exact moments, new data and new groups."""
