@@ -18,6 +18,7 @@ class Neighbours:
 
     def __init__(self, features: Features, layout: Layout) -> None:
         self.nearest: Array | None = None
+        self.starts = layout.edges[:-1]
         if len(features.ranks) > MAX_DIMENSIONS or len(features.levels) > 4 * MAX_DIMENSIONS:
             return
         places = np.vstack([features.ranks, 2 * features.levels]).T
@@ -42,7 +43,7 @@ class Neighbours:
             return np.zeros_like(residuals)
         return residuals[self.nearest] * self.scale[:, None]
 
-    def shared(self, residuals: Array, overfit: Array, errors: float) -> Array:
+    def shared(self, residuals: Array, overfit: Array, errors: Array) -> Array:
         """The variance that neighbours share, where it exceeds so many standard errors."""
         if self.nearest is None or not self.scale.any():
             return np.zeros(residuals.shape[1])
@@ -50,7 +51,9 @@ class Neighbours:
         # Overfitting sets neighbours' residuals against each other, which hides as much.
         shared = products.sum(axis=0) + np.einsum("np,np->p", residuals, overfit)
         # Neighbours are often mutual, so that many products appear twice.
-        error = np.sqrt(1.6 * np.einsum("np,np->p", products, products))
+        batches = np.add.reduceat(products, self.starts, axis=0)
+        squares = np.einsum("np,np->p", products, products)
+        error = np.sqrt(1.6 * np.maximum(squares, len(batches) * batches.var(axis=0, ddof=1)))
         return np.where(shared > errors * error, shared, 0)
 
 
@@ -78,4 +81,6 @@ class Copies:
         if not self.adders:
             return np.ones(targets.shape[1])
         overall, by_fold = (np.square(adder @ targets).sum(axis=0) for adder in self.adders)
-        return np.maximum(overall / np.where(by_fold > 0, by_fold, np.inf), 1)
+        # Folds are compared with each other, so what they share is taken off what they show.
+        seen = (FOLDS * by_fold - overall) / (FOLDS - 1)
+        return np.clip(overall / np.maximum(seen, np.finfo(float).eps * overall + 1e-300), 1, 50)

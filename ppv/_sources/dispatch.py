@@ -1,14 +1,23 @@
 """Choosing the source that fits the user's input."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from ppv._sources.groups import Trace
 from ppv._sources.request import Request, Source
 from ppv._sources.trace import read_trace
 
 
-def open_fit(data: Any, request: Request) -> Source:
-    """The source for one fitted model. PyMC is imported only if there is a model."""
+@runtime_checkable
+class Readable(Protocol):
+    """An object that knows how to be decomposed, such as a model average."""
+
+    def _source(self, request: Request) -> Source: ...
+
+
+def open_source(data: Any, request: Request) -> Source:
+    """The source for `data`. PyMC is imported only if there is a model."""
+    if isinstance(data, Readable):
+        return data._source(request)
     trace, model = Trace.of(data), request.model
     if model is None:
         return Source.from_draws(*read_trace(trace, request), request)
@@ -32,10 +41,6 @@ def open_fit(data: Any, request: Request) -> Source:
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
     return Source.from_draws(*ModelReader(trace, model, request).read(), request)
-
-
-def open_source(data: Any, request: Request) -> Source:
-    return open_fit(data, request)
 
 
 def is_bambi(model: Any) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from ppv._estimators.draws import Draws, Measure, Outcomes, tally
 from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import Subset
+from ppv._estimators.orders import NOTHING, Subset
 from ppv._results.context import Context
 from ppv._sources.steps import By
 
@@ -38,7 +38,11 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `decompose`. With `classes`, the target is a set of class probabilities."""
+    """The arguments of `decompose`.
+
+    With `classes`, the target is a set of class probabilities. `factors` are those of the
+    average to which this model belongs.
+    """
 
     target: Named | None = None
     by: By | None = None
@@ -56,6 +60,7 @@ class Request:
     random_seed: Seed = None
     progressbar: bool = True
     classes: bool = False
+    factors: tuple[str, ...] = ()
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """Raise if any of these arguments was given."""
@@ -68,12 +73,16 @@ class Request:
 class Source:
     """A validated request: its labels, and the means to estimate any sets of its steps.
 
-    `outcomes` gives weighted predictive draws, if there are any.
+    `outcomes` gives weighted predictive draws, if there are any. For a model average,
+    `factor_steps` are the steps that choose among the models, and `reweighted` gives the same
+    source under other weights that are just as plausible.
     """
 
     context: Context
     ledger: Callable[[Sequence[Subset], Measure], Ledger]
     outcomes: Outcomes | None = None
+    factor_steps: Subset = NOTHING
+    reweighted: Callable[[np.random.Generator], Sequence["Source"]] = lambda rng: ()
 
     @classmethod
     def from_draws(cls, context: Context, draws: Draws, request: Request) -> "Source":

@@ -12,7 +12,7 @@ PARAMETERS = "parameters"
 
 type Member = str | xr.DataArray | EllipsisType
 type StepLike = Member | Sequence[Member]
-type By = StepLike | Sequence[StepLike] | Mapping[str, StepLike]
+type By = StepLike | Sequence[StepLike] | Mapping[str, StepLike] | Parsed
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Step:
     variables: tuple[str, ...] = ()
     arrays: tuple[xr.DataArray, ...] = ()
     rest: bool = False
+
+
+class Parsed(tuple[Step, ...]):
+    """Steps that need no checking. There may be none."""
 
 
 def merged(steps: Iterable[Step]) -> Step:
@@ -38,6 +42,8 @@ def merged(steps: Iterable[Step]) -> Step:
 
 def parse(by: By) -> list[Step]:
     """Check `by`, and return its steps, outermost first."""
+    if isinstance(by, Parsed):
+        return list(by)
     if isinstance(by, Mapping):
         steps = [_step(entry, str(name)) for name, entry in by.items()]
     elif isinstance(by, set | frozenset):

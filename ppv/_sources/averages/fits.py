@@ -1,0 +1,214 @@
+"""Models that each have a trace."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppv._estimators.conditioning import Doubt
+from ppv._estimators.draws import Measure
+from ppv._estimators.estimate import Array, Estimate
+from ppv._estimators.ledger import Ledger
+from ppv._estimators.mixture import Table
+from ppv._estimators.orders import NOTHING, Subset
+from ppv._messages import listing, suggestion, track
+from ppv._results.context import Context
+from ppv._sources import frames
+from ppv._sources.averages.members import Opened, Tables
+from ppv._sources.dispatch import is_bambi, open_source
+from ppv._sources.groups import TARGET_GROUPS, Trace
+from ppv._sources.request import Request, Source
+from ppv._sources.steps import Parsed, merged
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One fitted model. `data` is a trace, or an object that holds one as `idata`."""
+
+    name: str
+    data: Any
+    model: Any = None
+
+    @property
+    def trace(self) -> Trace:
+        return Trace.of(getattr(self.data, "idata", self.data))
+
+    @property
+    def names(self) -> list[str]:
+        """Everything in this fit that `by` or `new` could name."""
+        found = [*self.trace.names(*TARGET_GROUPS), *getattr(self.data, "_steps", ())]
+        if is_bambi(self.model):
+            components = self.model.conditional_parameters.values()
+            return found + [factor for part in components for factor in part.group_specific_groups]
+        return found + (
+            [] if self.model is None else [*self.model.named_vars, *self.model.dim_lengths]
+        )
+
+
+def check_observations(fits: Sequence[Fit]) -> None:
+    """Weights compare models only if all were fitted to the same observations."""
+    observed = [(fit, fit.trace.groups.get("observed_data")) for fit in fits]
+    known = [
+        (fit, [array.values.ravel() for array in data.values()]) for fit, data in observed if data
+    ]
+
+    def among(values: Array, others: Sequence[Array]) -> bool:
+        return any(
+            values.shape == other.shape
+            and np.allclose(values, other, rtol=1e-6, atol=0, equal_nan=True)
+            for other in others
+        )
+
+    for fit, arrays in known[1:]:
+        first, expected = known[0]
+        if len(arrays) != len(expected) or not all(among(values, expected) for values in arrays):
+            raise ValueError(
+                f"The fits {first.name!r} and {fit.name!r} have different observations, so they "
+                "cannot be averaged. Fit every model to the same data, in the same order and units."
+            )
+
+
+@dataclass(frozen=True)
+class Fits:
+    fits: Sequence[Fit]
+
+    def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
+        fits = [self.fits[row] for row in rows]
+        new = [request.new] if isinstance(request.new, str) else list(request.new or ())
+        everywhere = [name for fit in self.fits for name in fit.names]
+        for name in [*merged(within).variables, *new]:
+            if not _has(everywhere, name):
+                raise ValueError(
+                    f"{name!r} is neither a factor nor a variable of any fit. "
+                    f"{suggestion(name, dict.fromkeys([*request.factors, *everywhere]))}"
+                )
+        requests = [
+            replace(
+                request,
+                by=Parsed(
+                    replace(s, variables=tuple(n for n in s.variables if _has(fit.names, n)))
+                    for s in within
+                ),
+                new=[name for name in new if name in fit.names] or None,
+                model=fit.model,
+                random_seed=seed,
+            )
+            for fit, seed in zip(
+                fits, np.random.default_rng(request.random_seed).spawn(len(fits)), strict=True
+            )
+        ]
+        sources = _open_all(fits, requests)
+        orders = [
+            _point_order(sources[0].context, s.context, fits[0], f)
+            for f, s in zip(fits, sources, strict=True)
+        ]
+
+        def tables(wanted: Sequence[Subset], measure: Measure) -> Tables:
+            tracked = track(sources, len(sources), "Models", request.progressbar)
+            ledgers = [source.ledger(wanted, measure) for source in tracked]
+            return _stacked(ledgers, orders, [NOTHING, *wanted])
+
+        def outcomes(place: int) -> tuple[Array, Array]:
+            read = sources[place].outcomes
+            assert read is not None
+            blocks, weights = zip(*read(), strict=True)
+            return np.hstack(blocks)[:, orders[place]], weights[0]
+
+        contexts = [source.context for source in sources]
+        group = contexts[0].facts.get("group")
+        context = replace(
+            contexts[0],
+            notes=(f"Draws are from the group {group!r} of each fit.",) if group else (),
+            facts={"group": group} if group else {},
+            warnings=tuple(dict.fromkeys(text for found in contexts for text in found.warnings)),
+        )
+        return Opened(context, tables, outcomes if all(s.outcomes for s in sources) else None)
+
+
+def _has(names: Sequence[str], name: str) -> bool:
+    return name in names or frames.split_element(name)[0] in names
+
+
+def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:
+    """Give each model the new data that it has a use for; the others get the new rows' labels."""
+    given = requests[0].new_data
+    usable = [_usable(fit.model, given) for fit in fits]
+    for name in given if isinstance(given, Mapping | pd.DataFrame) else ():
+        if not any(name in own for own in usable) and not any(is_bambi(fit.model) for fit in fits):
+            raise ValueError(f"`new_data` names {name!r}, which no model of this average has.")
+    sources: dict[int, Source] = {}
+    for place in sorted(range(len(fits)), key=lambda place: not len(usable[place])):
+        fit, own = fits[place], usable[place]
+        if given is not None and not len(own) and sources:
+            axes = next(iter(sources.values())).context.axes
+            own = _usable(fit.model, {dim: axes.coords[dim].values for dim in axes.sizes})
+        try:
+            request = replace(requests[place], new_data=None if given is None else own)
+            sources[place] = open_source(fit.data, request)
+        except ValueError as error:
+            raise ValueError(f"In the fit {fit.name!r}: {error}") from error
+    return [sources[place] for place in range(len(fits))]
+
+
+def _usable(model: Any, given: Any) -> Any:
+    if model is None or is_bambi(model) or not isinstance(given, Mapping | pd.DataFrame):
+        return {} if given is None else given
+    return {
+        name: given[name] for name in given if name in model.named_vars or name in model.dim_lengths
+    }
+
+
+def _point_order(first: Context, other: Context, first_fit: Fit, fit: Fit) -> Array:
+    """Where the first fit's prediction points lie in another's."""
+    ours, theirs = first.axes.numbered(), other.axes.numbered()
+
+    def refuse(difference: str) -> ValueError:
+        return ValueError(
+            f"The fits {first_fit.name!r} and {fit.name!r} have different prediction coordinates: "
+            f"{difference}. Predict at the same points with every model."
+        )
+
+    groups = {first.facts.get("group"), other.facts.get("group")}
+    if groups == {"predictions", "posterior_predictive"}:
+        raise refuse("one has 'predictions' and the other only 'posterior_predictive'")
+    if dict(ours.sizes) != dict(theirs.sizes):
+        raise refuse(f"sizes {dict(ours.sizes)} and {dict(theirs.sizes)}")
+    dim: Hashable
+    for dim in ours.dims:
+        wanted, found = ours.get_index(dim), theirs.get_index(dim)
+        if not wanted.equals(found):
+            if not (found.is_unique and wanted.is_unique and wanted.isin(found).all()):
+                raise refuse(
+                    f"{dim!r} is {listing(wanted, 4)} in one and {listing(found, 4)} in the other"
+                )
+            theirs = theirs.isel({dim: found.get_indexer(wanted)})
+    return theirs.transpose(*ours.dims).values.ravel()
+
+
+def _stacked(
+    ledgers: Sequence[Ledger], orders: Sequence[Array], wanted: Sequence[Subset]
+) -> Tables:
+    def arranged(values: Array, order: Array) -> Array:
+        # Class probabilities have a column for each class, and their entropies one for all.
+        classes = len(order) // values.shape[-1]
+        return values[..., order[::classes] // classes]
+
+    def stack(estimates: Sequence[Estimate]) -> Estimate:
+        pairs = zip(estimates, orders, strict=True)
+        return Estimate.stack(
+            [Estimate(arranged(e.value, o), arranged(e.deviations, o)) for e, o in pairs]
+        )
+
+    table = Table(
+        stack([ledger.mean for ledger in ledgers]),
+        stack([ledger.floor for ledger in ledgers]),
+        {known: stack([ledger.left[known] for ledger in ledgers]) for known in wanted},
+    )
+    doubts: dict[tuple[Subset, Doubt], Array] = {}
+    for ledger, order in zip(ledgers, orders, strict=True):
+        for key, where in ledger.doubts.items():
+            doubts[key] = doubts.get(key, False) | arranged(where, order)
+    methods = {known: max(ledger.methods[known] for ledger in ledgers) for known in wanted}
+    return Tables(iter([table]), methods, doubts)

@@ -1,0 +1,1 @@
+"""Averages over the links and the variables of a generalised linear model."""
