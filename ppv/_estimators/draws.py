@@ -90,6 +90,7 @@ class Draws:
     method: Method = Method.EXACT
     outcomes: Callable[[], Iterator[Array]] | None = None
     classes: int = 1
+    allows: Callable[[Subset], bool] = lambda known: True
 
     def weighted_outcomes(self) -> Iterator[tuple[Array, Array]]:
         assert self.outcomes is not None

@@ -29,13 +29,10 @@ class Neighbours:
             distance, place = KDTree(places[tree]).query(places[own], eps=0.5)
             found.append(tree[place])
             distances.append(distance)
-        self.nearest = np.concatenate(found)
         # A copy of the same draw, as after resampling, shares its noise too.
-        self.scale = (
-            (np.concatenate(distances) > 0)
-            * layout.root_weights
-            / layout.root_weights[self.nearest]
-        )
+        if np.mean(np.concatenate(distances) == 0) < 0.01:
+            self.nearest = np.concatenate(found)
+            self.scale = layout.root_weights / layout.root_weights[self.nearest]
 
     def echo(self, residuals: Array) -> Array:
         """Each draw's neighbour's weighted residual, with the draw's own weight."""
@@ -43,9 +40,9 @@ class Neighbours:
             return np.zeros_like(residuals)
         return residuals[self.nearest] * self.scale[:, None]
 
-    def shared(self, residuals: Array, overfit: Array, errors: Array) -> Array:
+    def shared(self, residuals: Array, overfit: Array, errors: float) -> Array:
         """The variance that neighbours share, where it exceeds so many standard errors."""
-        if self.nearest is None or not self.scale.any():
+        if self.nearest is None:
             return np.zeros(residuals.shape[1])
         products = residuals * self.echo(residuals)
         # Overfitting sets neighbours' residuals against each other, which hides as much.

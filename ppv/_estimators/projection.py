@@ -15,7 +15,7 @@ RIDGE = 1e-7
 # A richer basis must lower the unbiased residual variance by this many standard deviations.
 EVIDENCE = 2.0
 # On sticky chains the correction for overfitting can itself fall short by this fraction.
-SHORTFALL = 0.2
+SHORTFALL = 0.3
 
 
 def orthonormalise(rows: Array, basis: Array, tolerance: float = 1e-9) -> Array:

@@ -67,7 +67,7 @@ class Regression:
         searched = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
         if self.features.ladder_is_complete:
             wiggly = chosen >= self.sizes[-2:][0]
-            searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3 * copies**0.5) > 0)
+            searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3) > 0)
         misfit = np.zeros_like(searched)
         for point in np.flatnonzero(searched):
             target, residual, growth = (
@@ -79,9 +79,7 @@ class Regression:
 
         # What neighbours still share is explained too, though no basis has caught it.
         shared = np.zeros_like(variance)
-        shared[searched] = self.neighbours.shared(
-            residuals[:, searched], overfit[:, searched], 4.5 * copies[searched] ** 0.5
-        )
+        shared[searched] = self.neighbours.shared(residuals[:, searched], overfit[:, searched], 4.5)
         overfit[:, shared > 0] = -self.neighbours.echo(residuals[:, shared > 0])
         misfit |= shared > MAX_MISFIT * variance
         unexplained = _dots(residuals, residuals) > 2 * IMMATERIAL * variance

@@ -46,6 +46,9 @@ class Axes:
         numbers = np.arange(self.points).reshape(tuple(self.sizes.values()))
         return xr.DataArray(numbers, dims=list(self.sizes), coords=self.coords)
 
+    def without_last(self) -> "Axes":
+        return Axes.of(self.numbered(), without=list(self.sizes)[-1:])
+
     def dataset(self, variables: Mapping[str, tuple[Sequence[str], Array]]) -> xr.Dataset:
         """Label arrays that have some named leading axes and then one over the points."""
 

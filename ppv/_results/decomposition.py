@@ -1,6 +1,6 @@
 """The result of a decomposition."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ppv._estimators.draws import Outcomes
+from ppv._results import intervals
 from ppv._results.context import Axes
 from ppv._results.display import Report, Table, number, percent, plus_minus
 from ppv._results.stored import Stored
@@ -135,6 +136,71 @@ class Decomposition(Terms):
         """The posterior predictive mean."""
         return self.dataset["mean"]
 
+    def sel(self, **labels: Any) -> Self:
+        """The result at some of its prediction points, chosen as in xarray."""
+        chosen, outcomes = super().sel(**labels), self._outcomes
+        if outcomes is None:
+            return chosen
+        points = Axes.of(self.total).numbered().sel(labels).values.ravel()
+        return replace(chosen, _outcomes=lambda: intervals.selected(outcomes, points))
+
+    def interval(self, ci_prob: float | None = None) -> xr.Dataset:
+        """How wide is the prediction interval, and how much would each step narrow it?
+
+        Parameters
+        ----------
+        ci_prob : float, optional
+            By default ArviZ's ``stats.ci_prob``.
+
+        Returns
+        -------
+        xarray.Dataset
+            ``lower``, ``upper`` and ``width`` are the mean plus and minus a normal multiple of
+            the sd (equation 1.9). ``lower_quantile`` and ``upper_quantile`` are from predictive
+            draws: NaN for per-draw moments, tables and saved results. For each step,
+            ``width_if_known`` is the root-mean-square width once it and the earlier steps are
+            known, and ``narrower`` the fraction of ``width`` which that saves.
+            ``narrower_alone`` is the fraction saved if its own term alone were gone.
+
+        Examples
+        --------
+        >>> result = ppv.models.beta_binomial(4, 8, future_trials=30)
+        >>> result.interval(0.9)["narrower"].values
+        array([0.5])
+        """
+        return intervals.interval(self.dataset, self._outcomes, ci_prob)
+
     def __reduce__(self) -> tuple[type[Self], tuple[xr.Dataset]]:
         # The link to the draws stays behind, as it does in a file.
         return type(self), (self.dataset,)
+
+
+class EntropyDecomposition(Terms):
+    """The predictive entropy of a categorical outcome, split into terms, in nats.
+
+    It is a `Decomposition` with ``entropy`` in place of ``variance``, and no ``mean``.
+    """
+
+    _quantity = "entropy"
+    _title = "Predictive entropy (nats)"
+
+    @property
+    def entropy(self) -> xr.DataArray:
+        """Each term: the information about the outcome in its step, given the earlier steps."""
+        return self.dataset["entropy"]
+
+
+class CovarianceDecomposition(Terms):
+    """The posterior predictive covariance matrix, split into terms.
+
+    The target's dimension appears twice, the second time with the suffix ``_2``. Off the
+    diagonal a share is a ratio of covariances, and may lie outside 0 to 1.
+    """
+
+    _quantity = "covariance"
+    _title = "Posterior predictive covariance"
+
+    @property
+    def covariance(self) -> xr.DataArray:
+        """Each term as a matrix. Its diagonal is that term of the variance."""
+        return self.dataset["covariance"]

@@ -50,6 +50,8 @@ class GLMs:
 
     def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
         target = choice(str(request.target or self.targets[1]), "The target", self.targets)
+        if request.classes and target != self.targets[0]:
+            raise ValueError(f"For the entropy of one trial, pass probs={self.targets[0]!r}.")
         moments = partial(self.engine.moments, outcome=target == self.targets[1])
         table = Tabulated(
             target,

@@ -65,7 +65,7 @@ class GaussianModels:
             "sigma", pm.math.exp(pm.Flat("log_sigma", initval=np.log(self.y.std())))
         )
         effects = (
-            pm.Normal("effects", 0, sigma * self.g**0.5, shape=kept.sum())
+            pm.Normal("effects", 0, sigma * self.g**0.5, shape=int(kept.sum()))
             if kept.any()
             else np.zeros(0)
         )

@@ -1,0 +1,1 @@
+"""Poisson models for counts, after Krnjajić and Draper."""

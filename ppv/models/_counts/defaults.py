@@ -1,0 +1,81 @@
+"""Default priors, which take their scale from the counts.
+
+A new unit's rate has second moment exp(2 mu + 2 sigma^2), so no fixed prior on sigma serves:
+one wide enough for heavy tails makes the predictive variance infinite or erratic. Each default
+has an upper bound on sigma, set a little beyond what the counts call for.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ppv.models._counts import lognormal, priors
+from ppv.models._counts.counts import Tally
+from ppv.models._counts.priors import Gamma, HalfNormal, InverseGammaVariance, Normal, Priors
+
+MU_SD = 2.5
+# The base measure may add about this many observations' worth of the sample's variance.
+BASE_OBSERVATIONS = 20
+
+
+def choose_priors(tally: Tally, model: str, mu: Any, sigma: Any, alpha: Any = None) -> Priors:
+    if mu is None:
+        mu = _base_centre(tally) if model == "DPMP" else Normal(_rounded(_log_mean(tally)), MU_SD)
+    if sigma is None:
+        sigma = {"FEP": lambda _: HalfNormal(0.5, 1.0), "REP": _for_rep, "DPMP": _for_dpmp}[model](
+            tally
+        )
+    if model == "DPMP":
+        alpha = priors.checked(Gamma(2.0, 1.0) if alpha is None else alpha, "alpha", (Gamma,), 0)
+    return Priors(
+        priors.checked(mu, "mu", (Normal,), -np.inf),
+        priors.checked(sigma, "sigma", (HalfNormal, InverseGammaVariance), 0),
+        alpha,
+    )
+
+
+def _log_mean(tally: Tally) -> float:
+    return float(np.log((tally.y.sum() + 0.5) / len(tally.y)))
+
+
+def _base_centre(tally: Tally) -> Normal:
+    """Near the typical count. DPMP learns mu from a few atoms, which one outlier would drag."""
+    logs = np.log(tally.y + 0.5)
+    error = max(logs.std() / np.sqrt(len(logs)), 1 / np.sqrt(tally.y.sum() + 1))
+    return Normal(
+        _rounded(min(logs.mean(), _log_mean(tally))), _rounded(min(0.5 + 3 * error, MU_SD))
+    )
+
+
+def _for_rep(tally: Tally) -> HalfNormal:
+    """Wide around a rough estimate of sigma, so that it neither shrinks nor inflates it."""
+    sigmas = np.geomspace(0.05, 6, 14)
+    centre = _log_mean(tally)
+
+    def log_density(mus: np.ndarray) -> np.ndarray:
+        return (
+            lognormal.log_likelihood(tally, mus, sigmas[:, None])
+            - 0.5 * ((mus - centre) / MU_SD) ** 2
+        )
+
+    low, high = centre - 3 - sigmas**2 / 2, np.full(len(sigmas), centre + 3)
+    for _ in range(5):
+        mus = np.linspace(low, high, 7, axis=1)
+        heights = log_density(mus)
+        best, step = mus[np.arange(len(mus)), heights.argmax(axis=1)], (high - low) / 6
+        low, high = best - step, best + step
+    estimate = sigmas[(heights.max(axis=1) - sigmas**2 / 8).argmax()]
+    return HalfNormal(_rounded(max(estimate, 0.5)), _rounded(1.5 * estimate + 0.5))
+
+
+def _for_dpmp(tally: Tally) -> HalfNormal:
+    """The atoms follow the counts whatever sigma is, so it need only suit a new cluster."""
+    y = tally.y
+    typical, variance = np.exp(np.log(y + 0.5).mean()), max(y.var(), y.mean(), 0.5)
+    excess = max(len(y) / BASE_OBSERVATIONS, 2) * variance / typical**2
+    upper = _rounded(np.sqrt(np.log1p(excess) / 2))
+    return HalfNormal(upper, upper)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

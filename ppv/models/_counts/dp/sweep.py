@@ -1,0 +1,94 @@
+"""One chain of the sampler."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from ppv._estimators.estimate import Array
+from ppv.models._counts import vector_math
+from ppv.models._counts.dp import gibbs, moves
+from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior
+from ppv.models._counts.jit import compiled
+
+# The columns of a chain's record. `rate_mean` and `rate_square` are the first two moments of a
+# new unit's rate with G (and, in the second, mu) integrated out, which steadies their averages.
+COLUMNS = ("mu", "sigma", "alpha", "n_clusters", "rate_mean", "rate_square", "n_atoms")
+
+
+@compiled
+def run(
+    rng: Generator,
+    clusters: Clusters,
+    hyper: Array,
+    data: Data,
+    prior: Hyperprior,
+    draws: int,
+    thin: int,
+    tries: int,
+) -> tuple[Clusters, Array, Array, Array, Array]:
+    """Make `draws` draws, `thin` sweeps apart, with so many `tries` at a move in each sweep.
+
+    Returns the last clusters, the record, each distinct count's log probability (less its
+    factorial), and the weights and atoms of each G, end to end. `hyper` is updated in place.
+    """
+    record, logs = np.empty((draws, len(COLUMNS))), np.empty((draws, len(data.values)))
+    kept_weights, kept_thetas = [], []
+    lightest = min(0.01, 1 / data.size)
+    for sweep in range(draws * thin):
+        gibbs.update_atoms(rng, clusters, hyper)
+        gibbs.update_hyper(rng, clusters, hyper, prior, data.size)
+        gibbs.move_base(rng, clusters, hyper, prior)
+        weights, thetas = gibbs.draw_mixing(rng, clusters, hyper)
+        heavy = _heavy_first(weights, thetas, lightest)
+        # Births beyond this room would be refused, but it is many sds above any sweep's gain.
+        mixing = gibbs.tabulate(weights, thetas, clusters, data, min(tries, 64 + heavy))
+
+        draw, skipped = divmod(sweep, thin)
+        if not skipped:
+            _note(record[draw], clusters, hyper, prior, data.size, len(weights))
+            for v in range(len(data.values)):
+                logs[draw, v] = vector_math.log(mixing.mixture[v]) + mixing.offsets[v]
+            kept_weights.append(weights)
+            kept_thetas.append(thetas)
+
+        count = moves.rearrange(rng, mixing, heavy, len(weights), data, hyper, lightest, tries)
+        clusters = gibbs.allocate(rng, mixing, count, data)
+    return clusters, record, logs, _joined(kept_weights), _joined(kept_thetas)
+
+
+@compiled
+def _heavy_first(weights: Array, thetas: Array, lightest: float) -> int:
+    heavy = 0
+    for k in range(len(weights)):
+        if weights[k] > lightest:
+            weights[k], weights[heavy] = weights[heavy], weights[k]
+            thetas[k], thetas[heavy] = thetas[heavy], thetas[k]
+            heavy += 1
+    return heavy
+
+
+@compiled
+def _note(
+    row: Array, clusters: Clusters, hyper: Array, prior: Hyperprior, size: float, atoms: int
+) -> None:
+    mu, sigma, alpha = hyper[MU], hyper[SIGMA], hyper[ALPHA]
+    centre, variance = gibbs.mu_given_atoms(clusters.thetas, hyper, prior)
+    first = alpha * math.exp(mu + sigma**2 / 2)
+    second = alpha * math.exp(2 * (centre + variance + sigma**2))
+    for k in range(len(clusters.thetas)):
+        rate = math.exp(clusters.thetas[k])
+        first += clusters.sizes[k] * rate
+        second += clusters.sizes[k] * rate**2
+    row[0], row[1], row[2], row[3] = mu, sigma, alpha, len(clusters.thetas)
+    row[4], row[5], row[6] = first / (alpha + size), second / (alpha + size), atoms
+
+
+@compiled
+def _joined(parts: list[Array]) -> Array:
+    whole, end = np.empty(sum([len(part) for part in parts])), 0
+    for part in parts:
+        for value in part:
+            whole[end] = value
+            end += 1
+    return whole
