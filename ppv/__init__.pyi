@@ -1,24 +1,45 @@
 from . import models
 from ._api import decompose, levels, scope, shapley
+from ._decisions.assess import assess
+from ._decisions.compare import compare
+from ._decisions.outcomes import decompose_covariance, decompose_entropy
 from ._estimators.orders import scope_size
 from ._messages import ReliabilityWarning
+from ._plots.averages import plot_inclusion, plot_weights
+from ._plots.band import plot_band
+from ._plots.counts import plot_learning, plot_mixing, plot_predictive
+from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
-from ._results.decomposition import Decomposition
+from ._results.decomposition import CovarianceDecomposition, Decomposition, EntropyDecomposition
 from ._results.scope import Scope
 from ._sources.averages.average import ModelAverage
 from ._sources.averages.building import average
 
 __version__: str
 __all__ = [
+    "CovarianceDecomposition",
     "Decomposition",
+    "EntropyDecomposition",
     "ModelAverage",
     "ReliabilityWarning",
     "Scope",
+    "assess",
     "average",
+    "compare",
     "decompose",
+    "decompose_covariance",
+    "decompose_entropy",
     "levels",
     "models",
+    "plot_band",
+    "plot_compare",
     "plot_decomposition",
+    "plot_inclusion",
+    "plot_learning",
+    "plot_mixing",
+    "plot_predictive",
+    "plot_scope",
+    "plot_weights",
     "scope",
     "scope_size",
     "shapley",

@@ -49,4 +49,5 @@ def test_forecast(run):
 
 @pytest.mark.slow
 def test_oil_prices(run):
-    np.testing.assert_allclose(run("oil_prices")["result"].variance[0], 0.25 * 20**2 * 2)
+    between = np.cov([20, 40, 60], aweights=[1, 2, 1], ddof=0)
+    assert run("oil_prices")["result"].variance[0] == pytest.approx(between)

@@ -143,6 +143,12 @@ class Canvas:
 
         self.each(layer, draw, alpha=1.0)
 
+    def annotate(self, x: Array, texts: Sequence[str]) -> None:
+        """Write a value beside each row."""
+        if (options := self.options("value", color="B1", horizontal_align="left")) is not None:
+            for row, text in enumerate(texts):
+                self.backend.text(x[row], -row, self.text(text), self.target, **options)
+
     def label_rows(self, labels: Sequence[str], width: int = LABEL_WIDTH) -> None:
         texts = [self.text(label, width) for label in labels]
         self.backend.yticks(-np.arange(len(labels)), texts, self.target)

@@ -67,9 +67,10 @@ def selected[T: Terms](result: T, coords: Mapping[str, Any] | None, kind: type[T
     return result
 
 
-def axis_name(result: Terms, share: bool) -> str:
-    unit = "entropy (nats)" if result._quantity == "entropy" else result._quantity
-    return f"share of predictive {result._quantity} (%)" if share else f"predictive {unit}"
+def axis_name(quantity: str, share: bool) -> str:
+    if share:
+        return f"share of predictive {quantity} (%)"
+    return "predictive entropy (nats)" if quantity == "entropy" else f"predictive {quantity}"
 
 
 def _title(result: Terms, canvas: Canvas) -> str:
@@ -91,15 +92,7 @@ def _bars(result: Terms, share: bool, _: Hashable | None, options: PlotOptions) 
     )
 
     span = max(high.max(), 0) - min(low.min(), 0) or 1.0
-    texts = [percent(s) for s in table["share"]]
-    canvas.each(
-        "value",
-        lambda i, target, **kw: canvas.backend.text(
-            max(high[i], 0) + 0.015 * span, -i, canvas.text(texts[i]), target, **kw
-        ),
-        color="B1",
-        horizontal_align="left",
-    )
+    canvas.annotate(high.clip(min=0) + 0.015 * span, [percent(value) for value in table["share"]])
     canvas.backend.xlim((min(low.min(), 0), max(high.max(), 0) + 0.16 * span), canvas.target)
     renamed = [canvas.name(term) for term in table["term"]]
     canvas.label_rows(
@@ -108,7 +101,9 @@ def _bars(result: Terms, share: bool, _: Hashable | None, options: PlotOptions) 
             for label, old, new in zip(table["label"], table["term"], renamed, strict=True)
         ]
     )
-    xlabel = axis_name(result, share) + ("" if share else f", in all {number(result.total.item())}")
+    xlabel = axis_name(result._quantity, share) + (
+        "" if share else f", in all {number(result.total.item())}"
+    )
     return canvas.finish(_title(result, canvas), xlabel, legend=False)
 
 
@@ -123,4 +118,6 @@ def _stack(
     bottoms = np.vstack([np.zeros_like(tops[0]), tops[:-1]])
     canvas.fill("bar", [axis.x] * len(terms), axis.outline(bottoms), axis.outline(tops))
     canvas.backend.ylim((0, 1.03 * tops.max() or 1), canvas.target)
-    return canvas.finish(_title(result, canvas), axis.label(canvas), axis_name(result, share))
+    return canvas.finish(
+        _title(result, canvas), axis.label(canvas), axis_name(result._quantity, share)
+    )

@@ -52,9 +52,9 @@ class Contrast:
 
 
 def read_contrast(given: Any, axes: Axes) -> Contrast | None:
-    """Check the `contrast` argument. A function of the axes may make the contrast itself."""
-    if given is None or callable(given):
-        return given and given(axes)
+    """Check the `contrast` argument."""
+    if given is None:
+        return None
     points = axes.numbered()
     if isinstance(given, str):
         if given not in ("sum", "mean"):

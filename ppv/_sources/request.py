@@ -60,6 +60,7 @@ class Request:
     random_seed: Seed = None
     progressbar: bool = True
     classes: bool = False
+    class_dim: str | None = None
     factors: tuple[str, ...] = ()
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
@@ -73,7 +74,8 @@ class Request:
 class Source:
     """A validated request: its labels, and the means to estimate any sets of its steps.
 
-    `outcomes` gives weighted predictive draws, if there are any. For a model average,
+    `outcomes` gives weighted predictive draws, if there are any. `allows` says whether a set of
+    steps can be known without the others. For a model average,
     `factor_steps` are the steps that choose among the models, and `reweighted` gives the same
     source under other weights that are just as plausible.
     """
@@ -81,6 +83,7 @@ class Source:
     context: Context
     ledger: Callable[[Sequence[Subset], Measure], Ledger]
     outcomes: Outcomes | None = None
+    allows: Callable[[Subset], bool] = lambda known: True
     factor_steps: Subset = NOTHING
     reweighted: Callable[[np.random.Generator], Sequence["Source"]] = lambda rng: ()
 
@@ -89,4 +92,4 @@ class Source:
         def ledger(wanted: Sequence[Subset], measure: Measure) -> Ledger:
             return tally(draws, wanted, measure, request.progressbar)
 
-        return cls(context, ledger, draws.outcomes and draws.weighted_outcomes)
+        return cls(context, ledger, draws.outcomes and draws.weighted_outcomes, draws.allows)

@@ -11,6 +11,7 @@ from ppv._estimators.orders import Subset
 from ppv._estimators.variables import Variable
 from ppv._messages import listing
 from ppv._results.context import Context
+from ppv._sources.classes import checked_probabilities, with_classes
 from ppv._sources.contrasts import read_contrast
 from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
 from ppv._sources.request import Request
@@ -28,6 +29,9 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     rest = _rest(trace, target, named) if merged(steps).rest else {}
     target = target.select(request.coords or {}, request.sample_dims)
 
+    if request.classes:
+        target = with_classes(target, request)
+
     others = [*named.values(), *rest.values(), *target.arrays]
     sample = Sample(target.mean, request.sample_dims, others)
     layout = sample.layout(find_weights(trace, request, target.search))
@@ -35,7 +39,8 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     known = {name: sample.variable(array, name) for name, array in named.items()}
     arrays = {id(a): sample.variable(a, str(a.name)) for a in merged(steps).arrays}
     # Only the parameters' own group is sure to hold no simulated noise.
-    simulated = not target.has_moments and (trace.mixed or target.group != target.parameters)
+    of_draw = target.has_moments or request.classes
+    simulated = not of_draw and (trace.mixed or target.group != target.parameters)
 
     @cache
     def remaining() -> list[Variable]:
@@ -53,9 +58,13 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
         return Knowledge(variables, determined=everything or itself)
 
     contrast = read_contrast(request.contrast, axes)
+    classes = list(axes.sizes.values())[-1] if request.classes else 1
+    read_axes = contrast.axes if contrast else axes
 
     def moments() -> Iterator[Moments]:
         read = partial(target.blocks, sample, axes)
+        if request.classes:
+            return (checked_probabilities(block, classes, target.name) for block in read())
         return contrast.blocks(read, sample.size) if contrast else read()
 
     notes = [target.describe(sample.size), *sample.notes]
@@ -64,19 +73,25 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     if contrast:
         independent = " Given a draw, the outcomes are taken as independent."
         notes.append(contrast.description + (independent if target.has_moments else ""))
+    facts = {"group": target.group} if target.group else {}
+    if request.classes:
+        dim = list(axes.sizes)[-1]
+        facts["classes"] = listing(target.mean[dim].values, classes)
+        notes.append(f"The classes are {listing(target.mean[dim].values)}, along {dim!r}.")
     context = Context(
-        target.name,
+        "the outcome" if of_draw else target.name,
         tuple(step.name for step in steps),
-        contrast.axes if contrast else axes,
+        axes.without_last() if request.classes else read_axes,
         tuple(notes),
-        {"group": target.group} if target.group else {},
+        facts,
     )
     return context, Draws(
         layout,
-        context.axes.points,
+        read_axes.points,
         knowledge,
         lambda _: ({NO_EFFECTS: block} for block in moments()),
         outcomes=None if target.has_moments else lambda: (m.mean[:, None] for m in moments()),
+        classes=classes,
     )
 
 
@@ -87,7 +102,7 @@ def find_weights(trace: Trace, request: Request, groups: Sequence[str]) -> Any:
 
 
 def _steps(trace: Trace, target: Target, request: Request) -> list[Step]:
-    if request.by is None and not target.has_moments:
+    if request.by is None and not (target.has_moments or request.classes):
         candidates = [name for name in trace.names(target.parameters) if name != target.name]
         raise ValueError(
             f"Say what to condition on with `by`, outermost first, or pass `model=`. The "

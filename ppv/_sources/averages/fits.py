@@ -173,6 +173,8 @@ def _point_order(first: Context, other: Context, first_fit: Fit, fit: Fit) -> Ar
     groups = {first.facts.get("group"), other.facts.get("group")}
     if groups == {"predictions", "posterior_predictive"}:
         raise refuse("one has 'predictions' and the other only 'posterior_predictive'")
+    if (classes := first.facts.get("classes")) != other.facts.get("classes", classes) and classes:
+        raise refuse(f"the classes are {classes} and {other.facts['classes']}")
     if dict(ours.sizes) != dict(theirs.sizes):
         raise refuse(f"sizes {dict(ours.sizes)} and {dict(theirs.sizes)}")
     dim: Hashable
@@ -192,8 +194,9 @@ def _stacked(
 ) -> Tables:
     def arranged(values: Array, order: Array) -> Array:
         # Class probabilities have a column for each class, and their entropies one for all.
-        classes = len(order) // values.shape[-1]
-        return values[..., order[::classes] // classes]
+        return values.reshape(*values.shape[:-1], len(order), -1)[..., order, :].reshape(
+            values.shape
+        )
 
     def stack(estimates: Sequence[Estimate]) -> Estimate:
         pairs = zip(estimates, orders, strict=True)

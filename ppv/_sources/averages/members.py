@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+from scipy.special import entr, logit
 
 from ppv._estimators.conditioning import Doubt, Method
 from ppv._estimators.draws import Measure
@@ -82,6 +83,9 @@ class Tabulated:
         def blocks(wanted: Sequence[Subset]) -> Iterator[Table]:
             for start in range(0, len(points), width):
                 mean, spread, floor = self.moments(rows, points[start : start + width])
+                if request.classes:
+                    yield _binary(mean)
+                    continue
                 nothing = Estimate.known(np.zeros_like(mean.value))
                 yield Table(
                     mean,
@@ -91,3 +95,16 @@ class Tabulated:
 
         context = Context(self.target, (), Axes.of(chosen), self.notes)
         return Opened(context, lambda wanted, _: Tables(blocks(wanted)))
+
+
+def _binary(p: Estimate) -> Table:
+    """A table for the entropy of an event that has probability `p` under each model."""
+    if p.value.min() < 0 or p.value.max() > 1:
+        raise ValueError(
+            "The models' means are not probabilities, so there is no entropy. Use `ppv.decompose`."
+        )
+    both = p.map(lambda part: np.stack([-part, part], -1).reshape(*part.shape[:-1], -1))
+    both += Estimate.known(np.resize([1.0, 0.0], both.value.shape))
+    slope = -logit(p.value.clip(1e-15, 1 - 1e-15))
+    entropy = Estimate(entr(p.value) + entr(1 - p.value), p.deviations * slope)
+    return Table(both, entropy, {NOTHING: Estimate.known(np.zeros_like(p.value))})

@@ -63,6 +63,7 @@ def average_source(
             context,
             lambda wanted, measure: planner.ledger(Mixture(own), wanted, measure, keep),
             opened.outcomes and outcomes,
+            planner.allows,
             factor_steps,
             reweighted,
         )
@@ -92,8 +93,14 @@ class Planner:
     ) -> Ledger:
         """With `keep`, the models' own tables are kept for other weights."""
         wanted = list(dict.fromkeys([NOTHING, *wanted]))
-        for known in wanted:
-            self.cells(known)
+        for step in (
+            merged(self.steps[i] for i in known) for known in wanted if not self.allows(known)
+        ):
+            missing = [name for name in self.levels if name not in step.variables]
+            raise ValueError(
+                f"A parameter has a meaning only within its own model, but {step.name!r} leaves "
+                f"{listing(missing)} unknown. In `by`, put all the factors before any parameter."
+            )
         own_measure = measure
         if isinstance(measure, Spread):
             own_measure = Spread(inner) if (inner := measure.given & self.inner) else variance_left
@@ -116,6 +123,10 @@ class Planner:
             if known & self.inner == inner
         }
         return replace(ledger, methods=methods, doubts=doubts)
+
+    def allows(self, known: Subset) -> bool:
+        """Whether the model is known before anything within it is."""
+        return not known & self.inner or self.cells(known).max() + 1 == len(self.levels)
 
     def _combine(
         self, mixture: Mixture, table: Table, wanted: Sequence[Subset], measure: Measure
@@ -141,16 +152,9 @@ class Planner:
     def _cells(self, known: Subset) -> Array:
         step = merged(self.steps[place] for place in known)
         factors = [name for name in step.variables if name in self.levels]
-        cells = np.zeros(len(self.levels), dtype=int)
-        if factors:
-            cells = self.levels.groupby(factors, sort=False).ngroup().to_numpy()
-        if known & self.inner and cells.max() + 1 < len(cells):
-            missing = [name for name in self.levels if name not in factors]
-            raise ValueError(
-                f"A parameter has a meaning only within its own model, but {step.name!r} leaves "
-                f"{listing(missing)} unknown. In `by`, put all the factors before any parameter."
-            )
-        return cells
+        if not factors:
+            return np.zeros(len(self.levels), dtype=int)
+        return self.levels.groupby(factors, sort=False).ngroup().to_numpy()
 
 
 def _spreads(mixture: Mixture, table: Table, cells: Array) -> Table:

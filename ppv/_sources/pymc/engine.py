@@ -64,33 +64,34 @@ class Engine:
         return hierarchy.effects(self.graph)
 
     def blocks(self, wanted: set[Effects], unit: int = 1) -> Iterator[Layers]:
-        for known in wanted:
-            for name in known:
-                self._check_order(name, known)
         if self.quadrature is not None:
             return self.quadrature.blocks(wanted, unit)
         return iter([{known: self.simulated(known) for known in sorted(wanted, key=sorted)}])
 
     def effect_variables(self, known: Effects) -> list[Variable]:
         """The values that the `known` effects take in their layer, one new group of each."""
-        if self.quadrature is None:
-            raise ValueError(
-                f"The effects {listing(sorted(known))} are simulated, so they can be learned only "
-                "after all the parameters. Put `...` before them in `by`."
-            )
+        assert self.quadrature is not None
         rewritten = with_noises([self.centred[name].value for name in sorted(known)], self.redrawn)
         assert rewritten is not None
         noises = self.quadrature.noises(self.quadrature.sampled[:, None])
         found = Batched(rewritten[0], self.parameters, rewritten[1])({**self.values, **noises})
         return [classify(np.unique(part.reshape(self.draws, -1), axis=1)) for part in found]
 
-    def _check_order(self, name: str, known: Effects) -> None:
-        for parent in self.centred[name].parents:
-            if parent in self.redrawn and parent not in known:
-                raise ValueError(
-                    f"{name!r} is drawn around {parent!r}, so it cannot be learned first. In `by`, "
-                    "put the outer group before the one nested in it."
-                )
+    def objection(self, known: Effects, determined: bool) -> str:
+        """Why these effects cannot be known by themselves; empty if they can."""
+        for name in sorted(known):
+            for parent in self.centred[name].parents:
+                if parent in self.redrawn and parent not in known:
+                    return (
+                        f"{name!r} is drawn around {parent!r}, so it cannot be learned first. In "
+                        "`by`, put the outer group before the one nested in it."
+                    )
+        if known and not determined and self.quadrature is None:
+            return (
+                f"The effects {listing(sorted(known))} are simulated, so they can be learned only "
+                "after all the parameters. Put `...` before them in `by`."
+            )
+        return ""
 
     def _plan_quadrature(self, shapes: Mapping[str, tuple[int, ...]]) -> Quadrature | None:
         moments = self.prediction.moments

@@ -119,7 +119,7 @@ class ModelReader:
         context = Context(
             prediction.name,
             tuple(step.name for step in self.steps),
-            self.points.axes,
+            self.points.axes.without_last() if self.request.classes else self.points.axes,
             (*notes, *([contrast.description] if contrast else [])),
             {
                 "group": self.group,
@@ -132,11 +132,12 @@ class ModelReader:
         draws = Draws(
             self.layout,
             self.points.width,
-            self._knowledge,
+            self._checked_knowledge,
             lambda wanted: self.engine.blocks(wanted, classes),
             self.engine.method,
             self._outcomes,
             classes,
+            lambda known: not self._objection(self._knowledge(known)),
         )
         return context, draws
 
@@ -199,6 +200,14 @@ class ModelReader:
                     )
                 known |= behind
         return frozenset(known & set(self.prediction.redrawn))
+
+    def _objection(self, knowledge: Knowledge) -> str:
+        return self.engine.objection(knowledge.effects, knowledge.determined)
+
+    def _checked_knowledge(self, subset: Subset) -> Knowledge:
+        if objection := self._objection(knowledge := self._knowledge(subset)):
+            raise ValueError(objection)
+        return knowledge
 
     def _knowledge(self, subset: Subset) -> Knowledge:
         graph, prediction = self.graph, self.prediction

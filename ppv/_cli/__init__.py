@@ -1,0 +1,71 @@
+"""The `ppv` command. Nothing heavy is imported until the arguments have been parsed."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ppv import __version__
+
+COMMANDS = {
+    "decompose": "split the predictive variance in one order",
+    "scope": "list the decompositions in every order",
+}
+EXAMPLES = """examples:
+  ppv decompose trace.nc y --by tau mu
+  ppv decompose draws.csv --mean mu --sd sigma --by a+b ...
+  ppv decompose models.csv --by scenario model --format csv
+  ppv scope trace.zarr y --by a b c --plot scope.png"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"ppv: error: {message}. See '{self.prog} --help'.\n")
+
+
+def parser() -> Parser:
+    style = {"epilog": EXAMPLES, "formatter_class": argparse.RawDescriptionHelpFormatter}
+    root = Parser("ppv", description="Where does a prediction's uncertainty come from?", **style)  # type: ignore[arg-type]
+    root.add_argument("--version", action="version", version=f"ppv {__version__}")
+    commands = root.add_subparsers(dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        add = commands.add_parser(name, help=summary, description=summary, **style).add_argument  # type: ignore[arg-type]
+        add("file", help="a netCDF or Zarr trace, a CSV of draws, or a CSV table of models")
+        add("target", nargs="?", help="the variable that is predicted")
+        add(
+            "--by",
+            nargs="+",
+            metavar="STEP",
+            help="outermost first; a+b is one step, and ... is all the rest",
+        )
+        add("--mean", metavar="NAME", help="the outcome's mean given a draw, in place of a target")
+        add("--sd", metavar="NAME", help="its standard deviation: a name or a number")
+        add("--var", metavar="NAME", help="or its variance")
+        add("--weights", metavar="NAME", help="a weight for each draw")
+        add("--group", help="the group that holds the target")
+        add("--coords", nargs="+", metavar="DIM=LABEL", default=[], help="the points to keep")
+        add("--sample-dims", nargs="+", metavar="DIM", help="the dimensions that hold the draws")
+        add("--decimal", choices=[".", ","], help="a CSV's decimal mark, if that is ambiguous")
+        add("--format", choices=["text", "csv", "json"], default="text")
+        add("-o", "--output", metavar="FILE", help="write here instead of to standard output")
+        add("--plot", metavar="FILE", help="draw to a .png, .svg, .pdf or (with plotly) .html file")
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    try:
+        from ppv._cli.run import run
+
+        run(arguments)
+    except KeyboardInterrupt:
+        print("ppv: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does; closing now keeps Python's own complaint away.
+        sys.stderr.close()
+        return 141
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        print("ppv: error:", " ".join(str(error).split()) or type(error).__name__, file=sys.stderr)
+        return 1
+    return 0

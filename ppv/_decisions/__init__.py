@@ -1,0 +1,1 @@
+"""From terms to decisions, and to outcomes other than one number."""

@@ -1,0 +1,83 @@
+"""Plots of a model average."""
+
+from typing import Unpack
+
+import numpy as np
+import pandas as pd
+from arviz_plots import PlotCollection
+
+from ppv._plots.canvas import Canvas, PlotOptions, rows_height
+from ppv._sources.averages.average import ModelAverage
+
+
+def plot_weights(
+    average: ModelAverage,
+    factor: str | None = None,
+    *,
+    top: int = 15,
+    **options: Unpack[PlotOptions],
+) -> PlotCollection:
+    """Show the weights of the models, or of one factor's levels, largest first.
+
+    Parameters
+    ----------
+    average : ModelAverage
+    factor : str, optional
+    top : int, default 15
+        How many to show. The rest share one bar.
+    **options
+        As for `plot_decomposition`. The visuals are "bar" and "value", and the labels.
+
+    Examples
+    --------
+    >>> figure = ppv.plot_weights(ppv.models.challenger(), "link")
+    """
+    if not isinstance(average, ModelAverage):
+        raise TypeError(f"Expected the result of `ppv.average`; got {type(average).__name__}.")
+    weights = average.weights if factor is None else average.importance(factor)
+    shown = weights.nlargest(top)
+    labels = [
+        ", ".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in shown.index
+    ]
+    values = pd.Series(shown.to_numpy(), labels)
+    if len(weights) > top:
+        values[f"the other {len(weights) - top}"] = 1 - shown.sum()
+    return _probabilities(values, f"Weight of each {factor or 'model'}", "weight", options)
+
+
+def plot_inclusion(average: ModelAverage, **options: Unpack[PlotOptions]) -> PlotCollection:
+    """Show the posterior probability that each predictor is in the model.
+
+    Parameters
+    ----------
+    average : GLMAverage
+    **options
+        As for `plot_weights`.
+
+    Examples
+    --------
+    >>> figure = ppv.plot_inclusion(ppv.models.challenger())
+    """
+    if not hasattr(average, "inclusion"):
+        raise TypeError(
+            "Only the result of `ppv.models.glm_average` has predictors. Use `plot_weights`."
+        )
+    values = average.inclusion.sort_values(ascending=False)
+    return _probabilities(
+        values, "Which predictors the data support", "inclusion probability", options, 1.0
+    )
+
+
+def _probabilities(
+    values: pd.Series, title: str, name: str, options: PlotOptions, end: float = 0.0
+) -> PlotCollection:
+    labels, rows, end = list(map(str, values.index)), np.arange(len(values)), max(end, values.max())
+    canvas = Canvas([name], ["bar", "value"], rows_height(labels), dim="quantity", **options)
+    canvas.bars("bar", [rows], [0 * rows], [values])
+    canvas.annotate(
+        values.to_numpy() + 0.015 * end,
+        [f"{value:.2f}" if value >= 0.005 else "<0.01" for value in values],
+    )
+    canvas.label_rows([canvas.name(label) for label in labels])
+    canvas.backend.xlim((0, 1.15 * end), canvas.target)
+    return canvas.finish(title, name, legend=False)

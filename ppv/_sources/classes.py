@@ -1,0 +1,62 @@
+"""Per-draw class probabilities in a trace."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from ppv._estimators.draws import Moments
+from ppv._messages import suggestion
+from ppv._sources.request import Request
+from ppv._sources.sample import Sample
+from ppv._sources.target import Target
+
+# Single precision, and files written with six digits, miss a sum of one by less than this.
+TOLERANCE = 1e-3
+CLASS_LIKE = re.compile(r"class(es)?|categor(y|ies)|outcomes?", re.IGNORECASE)
+
+
+def with_classes(target: Target, request: Request) -> Target:
+    """Put the classes last. If there are none, each value is the probability of an event."""
+    array = target.mean
+    sample = Sample(array, request.sample_dims)
+    dims = sample.point_dims(array)
+    if request.class_dim not in [None, *dims]:
+        raise ValueError(
+            f"`class_dim` names {request.class_dim!r}, which {target.name!r} lacks. "
+            f"{suggestion(request.class_dim, dims)}"
+        )
+    few = array.isel({sample.dims[-1]: slice(8)})
+    dim = request.class_dim or next(
+        (dim for dim in reversed(dims) if _holds_classes(few, dim)), None
+    )
+    if dim is None:
+        dim = "event"
+        array = xr.concat([1 - array, array], xr.DataArray(["no", "yes"], dims=dim))
+    return replace(target, mean=array.transpose(..., dim))
+
+
+def _holds_classes(few: xr.DataArray, dim: Hashable) -> bool:
+    """Whether the values along `dim` are meant to add up, even if to the wrong number."""
+    sums = few.sum([dim]).values
+    adds_up = abs(np.median(sums) - 1) < TOLERANCE and np.median(np.abs(sums - 1)) < TOLERANCE
+    tied = np.ptp(sums) < TOLERANCE**2 < np.ptp(few.isel({dim: 0}).values)
+    return few.sizes[dim] > 1 and bool(adds_up or tied or CLASS_LIKE.fullmatch(str(dim)))
+
+
+def checked_probabilities(block: Moments, classes: int, name: str) -> Moments:
+    values = block.mean.reshape(len(block.mean), -1, classes).astype(float)
+    if values.min() < 0 or values.max() > 1:
+        raise ValueError(
+            f"{name!r} has values outside 0 to 1, so it does not hold probabilities. If they are "
+            "logits, transform them first."
+        )
+    sums = values.sum(axis=-1, keepdims=True)
+    worst = sums.flat[np.abs(sums - 1).argmax()]
+    if abs(worst - 1) < TOLERANCE:
+        return Moments((values / sums).reshape(block.mean.shape))
+    raise ValueError(
+        f"The class probabilities in {name!r} sum to {worst:g}, not 1. Include every class."
+    )
