@@ -58,7 +58,9 @@ def test_errors_match_the_spread_of_repeated_runs():
         average = ppv.average(
             {"a": draws(y=y[:, 0]), "b": draws(y=y[:, 1])}, weights={"a": 0.3, "b": 0.7}
         )
-        results.append(ppv.decompose(average, "y").dataset[["variance", "mcse"]].to_array().values)
+        results.append(
+            ppv.decompose(average, "y").dataset[["variance", "mcse"]].to_dataarray().values
+        )
     values, errors = np.transpose(results, (1, 0, 2))
     np.testing.assert_allclose(errors.mean(0), values.std(0), rtol=0.3)
 

@@ -55,5 +55,5 @@ def plot_band(
         canvas.backend.xlim(np.array([-1.5, 1.5]), canvas.target)
     name = canvas.name(result.target)
     return canvas.finish(
-        f"{probability:.0%} prediction interval for {name}, by source", axis.label(canvas), name
+        f"{probability:.0%} normal interval for {name}, by source", axis.label(canvas), name
     )

@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypedDict
@@ -23,6 +23,8 @@ BACKEND_FIRST_COLOURS = ("#1f77b4", "#636efa")
 GREY = "#B4B4B4"
 WIDTH = 860
 LABEL_WIDTH = 34
+# The colour that each term or model was first drawn in, so that it stays from plot to plot.
+_REMEMBERED: dict[str, dict[str, int]] = defaultdict(dict)
 
 
 class PlotOptions(TypedDict, total=False):
@@ -77,6 +79,11 @@ class Canvas:
                 aes={"color": [dim]},
                 color=self._colours(),
             )
+            if self.backend_name == "plotly":
+                margin = {"t": 50, "b": 50, "r": 30}
+                plot_collection.get_viz("figure").update_layout(
+                    margin=margin, legend_traceorder="normal"
+                )
         self.collection = plot_collection
         self.target = plot_collection.get_target("series", {})
 
@@ -179,19 +186,25 @@ class Canvas:
         return self.collection
 
     def _colours(self) -> list[str]:
-        """A colour for each series that depends on its name, so that it stays from plot to plot."""
+        """A colour for each series, from the active style."""
         cycle = list(self.backend.get_default_aes("color", len(PALETTE)))
         if self.backend_name == "matplotlib":
             cycle = [import_module("matplotlib.colors").to_hex(colour) for colour in cycle]
         palette = PALETTE if cycle[0].lower() in BACKEND_FIRST_COLOURS else cycle
-        slots: dict[str, int] = {}
-        for name in sorted(set(self.series) - {RESIDUAL}):
-            # The last colours are the weakest, so they serve only when others are taken.
-            slot = zlib.crc32(name.encode()) % (len(palette) - 2)
-            while slot in slots.values() and len(slots) < len(palette):
-                slot = (slot + 1) % len(palette)
-            slots[name] = slot
+        slots = _slots([name for name in self.series if name != RESIDUAL], _REMEMBERED[self.dim])
         return [str(palette[slots[name]]) if name in slots else GREY for name in self.series]
+
+
+def _slots(names: Sequence[str], remembered: dict[str, int]) -> dict[str, int]:
+    """Give each name the colour that it had before, or else the one least used so far."""
+    slots: dict[str, int] = {}
+    for name in sorted(names, key=lambda name: name not in remembered):
+        here, ever = Counter(slots.values()), Counter(remembered.values())
+        slots[name] = min(
+            range(len(PALETTE)), key=lambda k: (here[k], k != remembered.get(name), ever[k])
+        )
+        remembered.setdefault(name, slots[name])
+    return slots
 
 
 def rows_height(labels: Sequence[str], width: int = LABEL_WIDTH) -> int:

@@ -83,4 +83,5 @@ def _dataset(
 
 
 def _and(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    text = names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+    return text if len(text) <= 32 else "the earlier step" + "s" * (len(names) > 1)

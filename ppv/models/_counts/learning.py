@@ -59,7 +59,7 @@ class LearningCurves(Stored):
 
         Both have standard errors. A ratio of 1.41 for a doubling is the square-root law.
         """
-        values = self.dataset[list(MEASURES)].to_array("measure")
+        values = self.dataset[list(MEASURES)].to_dataarray("measure")
         mean, error = (
             values.mean("replicate"),
             values.std("replicate", ddof=1) / values.sizes["replicate"] ** 0.5,
