@@ -98,6 +98,11 @@ def test_scope_with_a_plot(run, tmp_path, name):
     assert (tmp_path / name).stat().st_size > 5000
 
 
+def test_thousands_marks_and_exact_labels(run):
+    text = "m;mean;sd;weight\nAa;1.000,5;1;0,5\nAA;1 004,5;1;0,5\n"
+    assert variances(run(text, "--exact-labels", "--format", "csv")[1]) == {"m": 4, "residual": 1}
+
+
 def test_names_are_not_formulas(run):
     _, output, _ = run(MODELS.replace("scenario", "=cmd()"), "--format", "csv")
     assert "'=cmd()" in variances(output)
@@ -116,6 +121,8 @@ def test_names_are_not_formulas(run):
         (MODELS.replace("3.5", ""), [], "Line 3 .*is empty"),
         (MODELS.replace("3.5", "3,5"), [], "Line 3 .*decimal commas"),
         ("m;mean;sd;weight\na;1,500;1;1\nb;2;1;1\n", [], "--decimal"),
+        (MODELS.replace("low,None", "Low,None"), [], "Line 3 .*looks like 'Low'"),
+        (MODELS + "Total,all,4.5,2.5,1\n", [], "row of totals"),
         (MODELS.encode("utf-16"), [], "not UTF-8"),
         (MODELS, ["--plot", "figure.doc"], "must end in"),
         (MODELS, ["--plot", "no/such/folder.png"], "does not exist"),

@@ -69,12 +69,13 @@ def test_lazy_target_is_never_whole_in_memory(rng, monkeypatch):
     [
         "y = dask.array.random.random((4000, 10**6), chunks=(4000, 2000)); "
         "ppv.decompose(xr.Dataset({'y': (['draw', 'obs'], y)}), mean='y', sd=1)",
-        "ppv.models.dpmp([1, 5, 9, 20], draws=10**7)",
+        "ppv.models.dpmp([1, 5, 9, 20], draws=10**6)",
     ],
 )
 def test_long_work_shows_a_bar_and_stops_on_ctrl_c(work):
     script = f"""
-import dask.array, ppv, xarray as xr
+import signal, dask.array, ppv, xarray as xr
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 try: {work}
 except KeyboardInterrupt: print("stopped")
 """
@@ -89,5 +90,8 @@ except KeyboardInterrupt: print("stopped")
         while b"%" not in shown and process.poll() is None:
             shown += process.stderr.read1()
         process.send_signal(signal.SIGINT)
-        output, _ = process.communicate(timeout=60)
+        try:
+            output, _ = process.communicate(timeout=30)
+        finally:
+            process.kill()
     assert b"%" in shown and output.strip() == b"stopped"

@@ -46,6 +46,11 @@ def parser() -> Parser:
         add("--coords", nargs="+", metavar="DIM=LABEL", default=[], help="the points to keep")
         add("--sample-dims", nargs="+", metavar="DIM", help="the dimensions that hold the draws")
         add("--decimal", choices=[".", ","], help="a CSV's decimal mark, if that is ambiguous")
+        add(
+            "--exact-labels",
+            action="store_true",
+            help="take a CSV's labels as they are: Aa is not AA",
+        )
         add("--format", choices=["text", "csv", "json"], default="text")
         add("-o", "--output", metavar="FILE", help="write here instead of to standard output")
         add("--plot", metavar="FILE", help="draw to a .png, .svg, .pdf or (with plotly) .html file")

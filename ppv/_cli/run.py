@@ -10,7 +10,7 @@ from typing import Any
 import xarray as xr
 
 import ppv
-from ppv._cli.tables import read_table
+from ppv._cli.tables import check_labels, read_table
 from ppv._results.stored import replacing
 
 TRACE_SUFFIXES = (".nc", ".nc4", ".netcdf", ".h5", ".hdf5", ".cdf")
@@ -91,6 +91,8 @@ def _open(arguments: argparse.Namespace) -> tuple[Any, list[str]]:
         name for name in [*given, *(part for step in steps for part in step.split("+"))] if name
     ]
     frame, models = read_table(path, names, arguments.decimal)
+    if not arguments.exact_labels:
+        check_labels(frame, names or list(frame), path)
     frame = frame.reset_index(drop=True)
     if arguments.target or arguments.mean:
         return frame, list(frame)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ import pandas as pd
 # Where two give equally regular rows, the earlier wins: the commas are then decimal marks.
 SEPARATORS = ";\t|,"
 SAMPLE_ROWS = 60
+MAX_LABELS = 30
 STRUCTURAL = ("chain", "draw", "chain__", "iter__", "draw__", ".chain", ".iteration", ".draw")
 MOMENTS = ("mean", "variance", "var", "sd", "weight")
 WITH_COMMA = r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?"
@@ -188,23 +190,15 @@ def _with_numbers(
             f"Line {commas.index[0]} of {path} holds {commas.iloc[0]!r}, whose comma may mark "
             "decimals or thousands. Say which is the decimal mark with --decimal."
         )
-    decimal = decimal or ("," if len(commas) else ".")
     frame = frame.assign(**texts)
     for name in used:
-        column = frame[name]
+        column = values = frame[name]
         if name in texts:
-            if decimal == ",":
-                plain = column.mask(column.str.contains(".", regex=False, na=False)).str.replace(
-                    ",", "."
-                )
-            else:
-                plain = column.str.replace(r"(?<=\d),(?=\d{3}(\D|$))", "", regex=True)
-            values = pd.to_numeric(plain, errors="coerce")
-            # A column of labels stays as it is, unless most of them look like measurements.
-            if name not in MOMENTS and column.str.match(r"[^\w]*\d").mean() <= 0.5:
+            values = _numbers(column, decimal or ("," if len(commas) else "."))
+            # Labels are few, and most of them do not read as numbers.
+            measured = column.nunique() > MAX_LABELS and column.str.match(r"\W*\d").mean() > 0.5
+            if not (name in MOMENTS or measured or values.notna().mean() > 0.5):
                 values = column
-        else:
-            values = column
         if (bad := values.isna()).any():
             cell = column[bad].iloc[0]
             found = "is empty" if pd.isna(cell) else f"holds {cell!r}, which is not a plain number"
@@ -214,3 +208,32 @@ def _with_numbers(
             )
         frame[name] = values
     return frame
+
+
+def _numbers(cells: pd.Series, decimal: str) -> pd.Series:
+    thousands = "." if decimal == "," else ","
+    plain = cells.str.replace(
+        f"(?<=[0-9])[{thousands} \u00a0](?=[0-9]{{3}}([^0-9]|$))", "", regex=True
+    )
+    plain = plain.mask(plain.str.contains(thousands, regex=False, na=False))
+    return pd.to_numeric(plain.str.replace(",", ".").str.replace("−", "-"), errors="coerce")
+
+
+def check_labels(frame: pd.DataFrame, names: Collection[str], path: Path) -> None:
+    """Raise if a level seems to be spelt in two ways, or a row to be a total."""
+    for name in (
+        name for name in names if name in frame and pd.api.types.is_string_dtype(frame[name])
+    ):
+        seen: dict[str, str] = {}
+        for line, label in frame[name].dropna().drop_duplicates().items():
+            key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            if seen.setdefault(key, label) != label:
+                problem = f"{label!a}, which looks like {seen[key]!a}. Spell a level one way"
+            elif key == "total" and line == frame.index[-1]:
+                problem = f"{label!r}. Remove the row of totals"
+            else:
+                continue
+            raise ValueError(
+                f"Line {line} of {path}: the column {name!r} holds {problem}, or pass "
+                "--exact-labels."
+            )

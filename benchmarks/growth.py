@@ -1,0 +1,80 @@
+"""Growth: time and the process's peak memory, at the usual size and at ten times that"""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from benchmarks.interface import COMMON
+from benchmarks.timing import ROOT, Row, duration, fresh
+
+NEW_DATA = "d, model = inputs.sleepstudy(); new = dict(days=np.linspace(0, 9, n), s=0)"
+LAZY = (
+    "import dask.array; d = inputs.trace(); "
+    "y = dask.array.random.default_rng(0).random((4, 1000, n), 'f4', chunks=(1, 1000, 2000)); "
+    "d.assign(y=(['chain', 'draw', 'obs'], y)).to_zarr(folder, mode='w')"
+)
+TABLE = (
+    "a = pd.DataFrame(dict(g=np.arange(n) % 50, k=range(n), mean=np.sin(range(n)), sd=1, weight=1))"
+)
+# What grows, its usual size, the set-up and the call.
+CASES = [
+    ("Draws, factors", 4000, "d = inputs.trace(500, draws=n)", "ppv.decompose(d, 'y', ['a', 'b'])"),
+    (
+        "Draws, regression",
+        4000,
+        "d = inputs.trace(20, draws=n)",
+        "ppv.decompose(d, 'y', ['u', 'block'])",
+    ),
+    ("Points", 2000, "d = inputs.trace(n)", "ppv.decompose(d, 'y', ['a', 'u'])"),
+    ("Groups", 24, "d = inputs.trace(500, groups=n)", "ppv.decompose(d, 'y', ['b'])"),
+    ("Block width", 85, "d = inputs.trace(20, width=n)", "ppv.decompose(d, 'y', ['block'])"),
+    ("Points, with `model=`", 10_000, NEW_DATA, "ppv.decompose(d, model=model, new_data=new)"),
+    ("Models in a table", 10_000, TABLE, "ppv.decompose(ppv.average(a))"),
+    ("Counts, DPMP", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.dpmp(y, random_seed=0)"),
+    ("Counts, REP", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.rep(y)"),
+]
+REFUSALS = {
+    "`scope`, 30 steps": "ppv.scope(inputs.trace(), 'y', [str(k) for k in range(30)])",
+    "`shapley`, 30 steps": "ppv.shapley(inputs.trace(), 'y', [str(k) for k in range(30)])",
+    "a covariance, 5,000 points": "ppv.decompose_covariance(inputs.trace(5000, 400), 'y', 'a')",
+    "`glm_average`, 40 predictors": (
+        "f, x = inputs.regression(99, 40); m.glm_average(f, 'y', x, family='gaussian', new_data=f)"
+    ),
+    "`dpmp`, a million distinct counts": "m.dpmp(np.arange(10**6))",
+    "`pmf` of a million counts": "m.fep([10**6]).pmf()",
+}
+CAPS = "import resource\nresource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))\n"
+
+
+def row(work: str, usual: str, larger: str) -> Row:
+    return {"What grows": work, "Usual": usual, "Ten times": larger}
+
+
+def measured(size: int, setup: str, call: str) -> str:
+    seconds, memory = fresh(f"{COMMON}n = {size}\n{setup}", call, 2)
+    return f"{size:,}: {duration(seconds[1])}, {memory:.0f} MB"
+
+
+def rows() -> Iterator[Row]:
+    for work, size, setup, call in CASES:
+        yield row(work, measured(size, setup, call), measured(10 * size, setup, call))
+    with tempfile.TemporaryDirectory() as folder:
+        cells = []
+        for size in (15_000, 150_000):
+            fresh(f"{COMMON}n, folder = {size}, {folder!r}", LAZY)
+            cells.append(
+                measured(size, f"d = xr.open_zarr({folder!r})", "ppv.decompose(d, 'y', ['a', 'b'])")
+            )
+        yield row("Points in Zarr, up to 2.4 GB", *cells)
+    for work, call in REFUSALS.items():
+        command = [sys.executable, "-c", CAPS + COMMON + call]
+        errors = subprocess.run(
+            command, capture_output=True, text=True, timeout=10, cwd=ROOT
+        ).stderr
+        refused = errors.splitlines()[-1].startswith("ValueError")
+        yield row(
+            f"Past the limit: {work}",
+            "",
+            "refused within 10 s and 2 GB" if refused else "NOT REFUSED",
+        )

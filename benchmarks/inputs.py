@@ -1,0 +1,38 @@
+"""Made-up inputs of any size."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+
+def trace(points: int = 1, draws: int = 4000, groups: int = 8, width: int = 20) -> xr.Dataset:
+    """Factors `a`, `b`; numbers `u`, `v`; a `block`; and an outcome `y` that depends on them."""
+    rng, dims, shape = np.random.default_rng(0), ("chain", "draw"), (4, draws // 4)
+    data = xr.Dataset({name: (dims, rng.normal(size=shape)) for name in "uv"})
+    data["a"], data["b"] = ((dims, rng.integers(levels, size=shape)) for levels in (3, groups))
+    data["block"] = ((*dims, "element"), rng.normal(size=(*shape, width)))
+    data["y"] = ((*dims, "point"), rng.normal(size=(*shape, points)))
+    data["y"] += data.a + np.sin(data.b) + np.tanh(data.u) * data.v + data.block[..., 0]
+    return data
+
+
+def regression(rows: int, predictors: int) -> tuple[pd.DataFrame, list[str]]:
+    """Three predictors matter, less and less. `y` is Gaussian and `hit` is binary."""
+    rng, names = np.random.default_rng(0), [f"x{k}" for k in range(predictors)]
+    frame = pd.DataFrame(rng.normal(size=(rows, predictors)), columns=names)
+    y = frame[names[:3]] @ [1, 0.2, 0.1] + rng.normal(size=rows)
+    return frame.assign(y=y, hit=y > 0), names
+
+
+def sleepstudy() -> tuple[xr.DataTree, object]:
+    """The model, and 4,000 draws made by jittering the 1,000 in the tests' trace."""
+    from benchmarks.timing import ROOT
+    from models.sleepstudy import build
+
+    stored, rng = (
+        xr.load_datatree(ROOT / "tests/data/sleepstudy.nc").posterior,
+        np.random.default_rng(0),
+    )
+    posterior = xr.concat([stored.to_dataset()] * 4, "chain").assign_coords(chain=range(8))
+    posterior = posterior.map(lambda v: v * rng.normal(1, 1e-3, v.shape))
+    return xr.DataTree.from_dict({"posterior": posterior}), build()
