@@ -45,6 +45,11 @@ def slopes_by_group(rng):
     return np.c_[group, x], (group - 2.5) * x + rng.normal(size=N), 35 / 47
 
 
+def slopes_in_many_groups(rng):
+    group, x, slopes = rng.integers(300, size=N), rng.normal(size=N), rng.choice([-1, 1], 300)
+    return np.c_[group, x], slopes[group] * x / 2 + rng.normal(size=N), 0.2
+
+
 def thin_cells(rng):
     group, effects = rng.integers(1000, size=N), rng.normal(size=1000)
     return group, effects[group] / effects.std() + rng.normal(size=N), 0.5
@@ -61,7 +66,8 @@ INDEPENDENT = {
     "product": plus_noise(2, np.multiply),
     "product, offset 1e8": plus_noise(2, np.multiply, seen=lambda z: 1e8 + z / 1000),
     "diagonal step": plus_noise(2, lambda a, b: np.sign(a + b)),
-    "maximum of three": plus_noise(3, lambda *z: np.max(z, axis=0)),
+    "product of signs": plus_noise(2, lambda a, b: np.sign(a * b)),
+    "maximum of eight": plus_noise(8, lambda *z: np.max(z, axis=0)),
     "three-way product among 8": plus_noise(8, lambda a, b, c, *_: a * b * c),
     "heavy-tailed inputs": plus_noise(8, lambda *z: np.tanh(sum(z) / 2), lambda z: np.exp(2 * z)),
     "two directions in 12": plus_noise(12, lambda *z: np.tanh(sum(z[:6])) + abs(sum(z[6:])) / 2),
@@ -70,6 +76,7 @@ INDEPENDENT = {
     "scale times offset among 85": plus_noise(85, lambda *z: abs(z[0]) * z[3]),
     "85 irrelevant effects": plus_noise(85, lambda *z: z[3], share=0),
     "slopes by group": slopes_by_group,
+    "slopes in 300 groups": slopes_in_many_groups,
     "1,000 cells": thin_cells,
 }
 

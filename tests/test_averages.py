@@ -195,3 +195,12 @@ TABLE = pd.DataFrame({"m": ["a", "b"], "mean": [0, 1], "sd": [1, 1], "weight": [
 def test_bad_input(smc, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(smc)
+
+
+def test_contrast_means_the_same_points_in_every_fit(rng):
+    data = draws(y=(["obs"], rng.normal([0, 50], size=(N, 2)))).assign_coords(obs=["p", "q"])
+    average = ppv.average({"a": data, "b": data.isel(obs=[1, 0])}, weights={"a": 1, "b": 1})
+    assert ppv.decompose(average, "y", contrast=[1, 0]).variance[0] == 0
+    average = ppv.average({"a": data, "b": data.isel(obs=[0])}, weights={"a": 1, "b": 1})
+    with pytest.raises(ValueError, match="different prediction coordinates"):
+        ppv.decompose(average, "y", contrast="sum")

@@ -71,7 +71,8 @@ def test_unseen_labels_are_new_groups(frame):
     new = float((p["1|g_sigma"] ** 2 + 4 * p["x|g_sigma"] ** 2).mean())
     np.testing.assert_allclose(result.variance.sel(term="g"), [0, 0, new], atol=1e-12)
     np.testing.assert_allclose(result.variance[0, 2], (p["Intercept"] + 2 * p["x"]).var())
-    assert set(ppv.levels(model)[1]) == {"1|g", "x|g"}
+    by_level = ppv.decompose(tree, model=model, new_data=rows, by=ppv.levels(model))
+    np.testing.assert_allclose(by_level.variance[:, 2], result.variance[:, 2], atol=1e-9)
     with pytest.raises(ValueError, match="no column 'x'"):
         ppv.decompose(tree, model=model, new_data=rows[["g"]])
 
@@ -87,3 +88,9 @@ def test_new_herd_in_cbpp():
     assert np.all(miss < 6 * result.mcse[:, 0] + 0.05)
     with pytest.raises(ValueError, match="Pass the Bambi model itself"):
         ppv.decompose(tree, model=model.backend.model)
+
+
+def test_rows_that_bambi_dropped_stay_out(frame):
+    gaps = frame.assign(x=frame["x"].mask(frame.index == 2), size=frame["y"] + 1)
+    model = bmb.Model("p(y, size) ~ x", gaps, family="binomial", dropna=True)
+    assert 2 not in ppv.decompose(made_up_fit(model), model=model).total["__obs__"]

@@ -111,6 +111,7 @@ SAMPLES = {
     "rare": lambda rng: rng.poisson(0.1, 300),
     "Poisson": lambda rng: rng.poisson(5, 300),
     "large": lambda rng: rng.poisson(10_000, 300),
+    "few and large": lambda rng: rng.poisson(10_000, 8),
     "half zeros": lambda rng: rng.poisson(10, 300) * (rng.random(300) < 0.5),
     "heavy tail": lambda rng: rng.poisson(np.exp(rng.normal(1, 2, 300))),
     "outlier": lambda rng: np.r_[rng.poisson(5, 299), 5000],
@@ -119,6 +120,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The predictive variance is")
 @pytest.mark.parametrize("model", [rep, dpmp])
 @pytest.mark.parametrize("name", SAMPLES)
 def test_defaults_give_a_finite_stable_variance(model, name, rng):
@@ -129,6 +131,11 @@ def test_defaults_give_a_finite_stable_variance(model, name, rng):
         assert totals[0] == pytest.approx(np.mean(y), rel=0.2)
     if model is dpmp and name in ("half zeros", "outlier"):
         assert totals[0] == pytest.approx(np.var(y), rel=0.2)
+
+
+def test_rep_says_when_zeros_stretch_its_tail(rng):
+    with pytest.warns(ppv.ReliabilityWarning, match="times that of the counts"):
+        rep(rng.poisson(50, 200) * (rng.random(200) < 0.3)).decompose()
 
 
 def test_default_prior_does_not_shrink_a_large_sigma(rng):

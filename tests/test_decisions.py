@@ -302,3 +302,30 @@ def test_bad_input(call, message, rng):
     )
     with pytest.raises((ValueError, TypeError), match=message):
         call(data)
+
+
+def test_dates_and_order_of_labels(rng):
+    y = rng.normal([0, 100], [1, 2], size=(N, 2))
+    data = draws(a=rng.normal(size=N), y=(["day"], y)).assign_coords(
+        day=pd.date_range("2020-01-01", periods=2)
+    )
+    change = ppv.decompose(data, "y", ["a"], contrast={"2020-01-02": 1, "2020-01-01": -1})
+    assert change.total == pytest.approx(np.var(y[:, 1] - y[:, 0]))
+    results = {
+        k: ppv.decompose(data.isel(day=order), "y", ["a"])
+        for k, order in enumerate([[0, 1], [1, 0]])
+    }
+    for observed in ([0, 100], pd.Series([100, 0], data.indexes["day"][::-1])):
+        assert list(ppv.compare(results, observed)["coverage"]) == [1, 1]
+
+
+def test_entropy_of_simulated_groups_is_corrected_for_their_noise(rng):
+    with pm.Model(coords={"g": range(2)}) as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b") + 4 * pm.Bernoulli("kind", 0.5, dims="g")[0] - 2)
+    result = ppv.decompose_entropy(
+        draws(b=np.zeros(1000)), "y", model=model, new="g", random_seed=0
+    )
+    noise = special.entr(special.expit([2, -2])).sum()
+    assert_terms(
+        result, {"parameters": 0, "g": np.log(2) - noise, "residual": noise}, quantity="entropy"
+    )

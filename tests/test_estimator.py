@@ -173,6 +173,9 @@ def doubtful(kind, rng):
     match kind:
         case "misfits":
             return z[:, :2], np.sin(9 * z[:, 0]) * np.sin(9 * z[:, 1])
+        case "regression on":
+            x, mixing = rng.normal(size=(N, 60)), rng.normal(size=(60, 60))
+            return x, ((x @ mixing) * x).sum(1)
         case "more cells":
             return rng.integers(2, size=(N, 20)), z[:, 0]
         case "more dimensions":
@@ -184,7 +187,7 @@ def doubtful(kind, rng):
 
 
 @pytest.mark.parametrize(
-    "kind", ["misfits", "more cells", "more dimensions", "a few draws", "disagree"]
+    "kind", ["misfits", "regression on", "more cells", "more dimensions", "a few draws", "disagree"]
 )
 def test_untrustworthy_estimates_say_so(kind, rng):
     x, y = doubtful(kind, rng)

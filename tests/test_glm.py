@@ -185,3 +185,9 @@ def test_bad_input(frame, changes, message):
     arguments = {"response": "hit", "predictors": ["a"], "family": "binomial", "new_data": frame}
     with pytest.raises(ValueError, match=message):
         glm_average(frame, **(arguments | changes))
+
+
+def test_wild_extrapolation_is_doubted(frame):
+    average = glm_average(frame, "events", ["a"], family="poisson", new_data={"a": 40.0})
+    with pytest.warns(ppv.ReliabilityWarning, match="a few draws"):
+        ppv.decompose(average)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from scipy import integrate, special, stats
+from scipy import integrate, sparse, special, stats
 
 import ppv
 from models.sleepstudy import build as build_sleepstudy
@@ -311,7 +312,8 @@ def test_dims_model(rng):
     with pm.Model(coords={"obs": range(3), "g": ["p", "q"], "k": range(2)}) as model:
         x, g = pmd.Data("x", np.ones(3), dims="obs"), pmd.Data("i", np.array([0, 1, 1]), dims="obs")
         u = pmd.Normal("u", 0, pmd.HalfNormal("tau"), dims="g")
-        pmd.Normal("y", u[g] * x + pmd.Normal("c", dims="k"), 2, dims=("k", "obs"))
+        mean = pmd.Deterministic("mean", u[g] * x + pmd.Normal("c", dims="k"))
+        pmd.Normal("y", mean, 2, dims=("k", "obs"))
     data = draws(
         u=(["g"], rng.normal(size=(N, 2))),
         tau=rng.uniform(1, 2, N),
@@ -347,3 +349,81 @@ def test_blocks_of_points_give_the_same_numbers(mean, rng, monkeypatch):
     for module in ("points", "quadrature"):
         monkeypatch.setattr(f"ppv._sources.pymc.{module}.BLOCK_SIZE", 2000)
     xr.testing.assert_allclose(ppv.decompose(data, "y", model=model).dataset, whole.dataset)
+
+
+def regression(**options):
+    with pm.Model(coords={"k": list("pqr")}) as model:
+        x = pm.Data("X", np.ones((5, 3)), dims=("obs", "k"))
+        b = pm.Normal("b", 0, 1 / (1 + x.std()), **{key: make(x) for key, make in options.items()})
+        pm.Normal("y", x @ b, 1, observed=np.zeros(5))
+    return model
+
+
+@pytest.mark.parametrize("options", [{"dims": lambda x: "k"}, {"shape": lambda x: x.shape[1]}])
+def test_columns_go_by_name_and_priors_may_take_a_scale_from_the_data(options, rng):
+    data = draws(b=(["k"], rng.normal([0, 10, 100], size=(400, 3)))).assign_coords(k=list("pqr"))
+    rows = pd.DataFrame({"r": [0.0], "q": [0.0], "p": [2.0]})
+    rows = rows if "dims" in options else rows[list("pqr")]
+    result = ppv.decompose(data, model=regression(**options), new_data={"X": rows})
+    assert result.mean.item() == pytest.approx(2 * data.b[..., 0].mean())
+
+
+def test_data_on_a_dimension_follow_its_labels():
+    with pm.Model(coords={"g": list("ab")}) as model:
+        u, index = pm.Data("u", [1.0, 2.0], dims="g"), pm.Data("index", np.array([0, 1]))
+        pm.Normal("y", (pm.Normal("a", dims="g") + u)[index], 1, observed=[0, 0])
+    data = draws(a=(["g"], np.tile([10.0, 20.0], (40, 1)))).assign_coords(g=list("ab"))
+    for new_data, means in [
+        ({"g": ["b", "a"], "index": [0]}, [22]),
+        ({"u": pd.Series({"b": 2, "a": 1})}, [11, 22]),
+    ]:
+        np.testing.assert_allclose(ppv.decompose(data, model=model, new_data=new_data).mean, means)
+
+
+def test_effects_of_old_observations_are_not_reused():
+    data = load("pymc5").posterior.to_dataset().assign_coords(school=list("ABCDEFGH"))
+    with pytest.raises(ValueError, match="new='school'"):
+        ppv.decompose(data, model=schools(centred=False), new_data={"se": np.ones(8)})
+
+
+@pytest.mark.parametrize("reason", ["Potential", "ordered", "ZeroSumNormal"])
+def test_priors_that_say_nothing_of_a_new_level_are_refused(reason):
+    with pm.Model(coords={"g": range(3)}) as model:
+        options = {"transform": pm.distributions.transforms.ordered} if reason == "ordered" else {}
+        u = (pm.ZeroSumNormal if reason == "ZeroSumNormal" else pm.Normal)("u", dims="g", **options)
+        pm.Potential("penalty", -((u if reason == "Potential" else u[[0, 0, 1]]) ** 2))
+        pm.Normal("y", u[[0, 1]], pm.HalfNormal("s"), observed=[0, 0])
+    with pytest.raises(ValueError, match=reason):
+        ppv.decompose(draws(s=np.ones(40)), model=model, new="g")
+
+
+def test_exponential_of_a_student_effect_has_no_variance():
+    with pm.Model(coords={"g": range(3)}) as model:
+        pm.Poisson("y", pt.exp(pm.StudentT("u", 30, sigma=pm.HalfNormal("s"), dims="g")[0]))
+    with pytest.warns(ppv.ReliabilityWarning, match="does not exist"):
+        assert ppv.decompose(draws(s=np.ones(40)), "y", model=model, new="g").total.isnull()
+
+
+def test_one_outcome_that_feeds_another(rng):
+    with pm.Model() as model:
+        middle = pm.Normal(
+            "middle", pm.Normal("b") * pm.Data("x", np.ones(4)), 1, observed=np.ones(4)
+        )
+        pm.Normal("y", middle, 1, observed=np.ones(4))
+    data = draws(b=rng.normal(size=400))
+    result = ppv.decompose(data, "y", model=model, new_data={"x": [2.0]}, random_seed=0)
+    assert_terms(result, {"parameters": [4 * float(data.b.var())], "residual": [2]})
+    with pytest.raises(ValueError, match="is data"):
+        ppv.decompose(data, "y", by=[..., "middle"], model=model)
+
+
+def test_sparse_design(rng):
+    design = sparse.csr_matrix([[1.0, 0], [0, 3]])
+    with pm.Model() as model:
+        pm.Normal(
+            "y", pytensor.sparse.dot(pytensor.sparse.as_sparse(design), pm.Normal("b", shape=2)), 1
+        )
+    b = rng.normal(size=(400, 2))
+    np.testing.assert_allclose(
+        ppv.decompose(draws(b=b), "y", model=model).variance[0], b.var(0) * [1, 9]
+    )

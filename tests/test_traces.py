@@ -198,3 +198,13 @@ ppv.decompose(xarray.open_datatree({str(DATA / "pymc5.nc")!r}), "y", by=["tau"])
 assert not {{"pymc", "pytensor", "numba", "matplotlib"}} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_tables_pair_elements_and_weights_by_label(rng):
+    frame = pd.DataFrame(rng.uniform(1, 2, (400, 5)), columns=["m[1]", "m[2]", "s[1]", "s[2]", "w"])
+    frame["chain"] = np.arange(400) // 100
+    result = ppv.decompose(
+        frame, mean="m", sd="s", weights=frame["w"][::-1], coords={"chain": [0, 1]}
+    )
+    expected = np.average(frame[["s[1]", "s[2]"]][:200] ** 2, axis=0, weights=frame["w"][:200])
+    np.testing.assert_allclose(result.variance[1], expected)

@@ -185,7 +185,7 @@ def _reason(
     verdict: str, means: Array, setting: int, threshold: float, doubted: bool, reweighted: bool
 ) -> str:
     if verdict == "drop":
-        return "moves neither the mean nor the spread"
+        return "hardly moves the mean or the spread"
     if verdict == "unsure":
         noise = (
             "Monte Carlo error and the weights' uncertainty" if reweighted else "Monte Carlo error"

@@ -48,6 +48,8 @@ def compare(
     _check_comparable(results)
     terms = [term for result in results.values() for term in result.dataset["term"].values.tolist()]
     terms = [*dict.fromkeys(term for term in terms if term != RESIDUAL), RESIDUAL]
+    if observed is not None:
+        observed = _outcomes(observed, next(iter(results.values())).total)
     rows = {}
     for name, result in results.items():
         data = result.dataset.mean(result.total.dims, skipna=False).reindex(term=terms)
@@ -93,7 +95,7 @@ def _check_comparable(results: Any) -> None:
                 f"{first_name!r} and {name!r} cannot be compared: one is a variance, one an "
                 "entropy."
             )
-        if _points(result) != _points(first):
+        if not _same_points(first.total, result.total):
             raise ValueError(
                 f"{first_name!r} and {name!r} cannot be compared: their prediction points differ "
                 f"(sizes {dict(first.total.sizes)} and {dict(result.total.sizes)}, or their "
@@ -101,27 +103,38 @@ def _check_comparable(results: Any) -> None:
             )
 
 
-def _points(result: Terms) -> dict[Any, list[str]]:
-    total = result.total
-    return {dim: sorted(map(str, total[dim].values)) for dim in total.dims if total.sizes[dim] > 1}
+def _same_points(one: xr.DataArray, other: xr.DataArray) -> bool:
+    """A dimension of length one may be missing from either."""
+    for dim in {*one.dims, *other.dims}:
+        if dim in one.dims and dim in other.dims:
+            if sorted(map(str, one[dim].values)) != sorted(map(str, other[dim].values)):
+                return False
+        elif max(one.sizes.get(dim, 1), other.sizes.get(dim, 1)) > 1:
+            return False
+    return True
 
 
-def _calibration(result: Terms, observed: Any, ci_prob: float | None) -> dict[str, float]:
+def _calibration(result: Terms, observed: xr.DataArray, ci_prob: float | None) -> dict[str, float]:
     if not isinstance(result, Decomposition):
         raise ValueError("An entropy has no prediction interval. Leave out `observed`.")
-    interval, y = result.interval(ci_prob), _outcomes(observed, result.total)
-    found = {}
+    interval, found = result.interval(ci_prob).squeeze(drop=True), {}
     for prefix, suffix in (("", ""), ("quantile_", "_quantile")):
-        lower, upper = (interval[end + suffix].values for end in ("lower", "upper"))
-        width = float(np.mean(upper - lower))
-        found[f"{prefix}coverage"] = (
-            np.nan if np.isnan(width) else float(np.mean((lower <= y) & (y <= upper)))
-        )
+        lower, upper = interval[f"lower{suffix}"], interval[f"upper{suffix}"]
+        width = float((upper - lower).mean(skipna=False))
+        inside = (lower <= observed) & (observed <= upper)
+        found[f"{prefix}coverage"] = np.nan if np.isnan(width) else float(inside.mean())
         found[f"{prefix}width"] = width
     return found
 
 
-def _outcomes(observed: Any, total: xr.DataArray) -> np.ndarray:
+def _outcomes(observed: Any, total: xr.DataArray) -> xr.DataArray:
+    """The outcomes under the first result's labels, by which they are then matched to each."""
+    if (
+        isinstance(observed, pd.Series)
+        and total.ndim == 1
+        and total.get_index(total.dims[0]).isin(observed.index).all()
+    ):
+        observed = xr.DataArray(observed.to_numpy(), {total.dims[0]: observed.index.to_numpy()})
     if (
         isinstance(observed, xr.DataArray)
         and total.size > 1
@@ -137,4 +150,8 @@ def _outcomes(observed: Any, total: xr.DataArray) -> np.ndarray:
         raise ValueError(
             "`observed` has missing values, or lacks some points. Select the points that it has."
         )
-    return y if total.size > 1 else y.reshape(-1, *total.shape)
+    return (
+        total.copy(data=y).squeeze().reset_coords(drop=True)
+        if total.size > 1
+        else xr.DataArray(y.ravel())
+    )

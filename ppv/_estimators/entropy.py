@@ -43,7 +43,13 @@ def entropy_left(layers: Layers, plan: Mapping[Subset, Given], draws: Draws) -> 
         lowest = MIN_PROBABILITY * mean.value + np.finfo(float).tiny
         outside = fit.outside + tile.origin if known else inside
         slope = -(np.log(np.maximum(inside, lowest)) + np.log(np.maximum(outside, lowest))) / 2 - 1
-        left[known] = average(entr(inside) + slope * (probabilities - inside)) - floor
+        parts = entr(inside) + slope * (probabilities - inside)
+        if (
+            noise := layers[given.effects].noise
+        ) is not None and given.conditioner.method is Method.EXACT:
+            # The entropy of a mean of a few replicates is too low, by this to second order.
+            parts += noise / np.maximum(2 * probabilities, np.finfo(float).tiny)
+        left[known] = average(parts) - floor
         methods[known] = max(given.conditioner.method if known else Method.EXACT, draws.method)
         for doubt, where in fit.doubts.items():
             doubts[known, doubt] = where.reshape(-1, draws.classes).any(axis=1)

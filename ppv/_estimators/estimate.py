@@ -55,8 +55,9 @@ class Estimate:
     def error(self) -> Array:
         """The standard error by batch means, or by whole chains where those disagree more."""
         folds = self.deviations.reshape(FOLDS, BATCHES_PER_FOLD, *self.value.shape).sum(axis=1)
-        by_batch = np.square(self.deviations).sum(axis=0) * BATCHES / (BATCHES - 1)
-        by_fold = np.square(folds).sum(axis=0) * FOLDS / (FOLDS - 1)
+        with np.errstate(over="ignore"):
+            by_batch = np.square(self.deviations).sum(axis=0) * BATCHES / (BATCHES - 1)
+            by_fold = np.square(folds).sum(axis=0) * FOLDS / (FOLDS - 1)
         return np.sqrt(np.maximum(by_batch, by_fold))
 
     def map(self, linear: Callable[[Array], Array]) -> "Estimate":

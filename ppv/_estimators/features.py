@@ -67,6 +67,9 @@ class Features:
         room = min(MAX_INDICATORS, self.linear_limit // 2)
         self.thin = bool(joint.max() > room or lone_weight(joint, layout) > MAX_LONE_WEIGHT)
         self.levels = self._indicators(factors, room)
+        if self.thin and len(factors) == 1 and counts and np.bincount(joint).max() < FEW_LEVELS:
+            # One integer that hardly repeats is a measurement, and has no cells to speak of.
+            self.thin, self.levels = False, self.levels[:0]
         several = len(factors) > 1 and not self.thin
         self.cells = _one_hot(joint, room) if several else self.levels
 

@@ -1,8 +1,8 @@
 """Features found for one prediction point, where the shared bases leave structure behind.
 
-Each round makes three searches: for a curve along one direction, as in a generalised linear
-model; for jumps; and for the few products of features that stand out from thousands. A
-candidate must beat what its search would find by luck in pure noise.
+Each round searches for slopes that differ from cell to cell; for a curve along one direction,
+as in a generalised linear model; for jumps; for the few products of features that stand out from
+thousands; and for a link. A candidate must beat what its search would find in pure noise.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from ppv._estimators.curves import best_jump, bumps, single_index
 from ppv._estimators.estimate import Array
 from ppv._estimators.features import Features, legendre, ranks, standardise
 from ppv._estimators.layout import Layout
+from ppv._estimators.neighbours import MAX_DIMENSIONS
 from ppv._estimators.projection import orthonormalise
 
 ROUNDS = 8
@@ -22,6 +23,8 @@ PARENTS = 8
 LEADERS = 4
 MAX_PAIRED = 400
 MAX_CURVED = 200
+MAX_SLOPES = 50
+MAX_KURTOSIS = 5
 # Gains below this fraction of the target's variance change no conclusion.
 IMMATERIAL = 5e-4
 
@@ -31,6 +34,11 @@ class Candidates:
 
     def __init__(self, features: Features, linear: Array, layout: Layout) -> None:
         self.features, self.layout = features, layout
+        self.cells = (
+            np.vstack([features.cells, features.cells.sum(axis=0) == 0])
+            if len(features.cells)
+            else features.cells
+        )
         self.directions = linear / layout.root_weights
         self.simple = np.vstack([features.numbers, standardise(features.levels)], dtype="f4")
         self.dictionary, self.factors = self.simple, len(self.simple)
@@ -63,14 +71,21 @@ class Search:
         self.uncurved = target
         self.indices: list[Array] = []
         self.parents = pool.simple[:0]
+        self.linked = False
 
     def run(self) -> tuple[Array, bool]:
-        """Orthonormal additions to the basis, and whether the search was cut short."""
+        """Orthonormal additions to the basis, and whether they leave structure behind."""
         room = self.start + self.pool.layout.effective_size / (6 * np.sqrt(self.inflation))
         gain = 0.0
         for _ in range(ROUNDS):
             gain = 0.0
-            for search in (self._curve, self._jumps, self._products, self._link):
+            for search in (
+                self._slopes_by_cell,
+                self._curve,
+                self._jumps,
+                self._products,
+                self._link,
+            ):
                 rows = search()
                 if not len(rows):
                     continue
@@ -83,7 +98,7 @@ class Search:
                 self.residual = self.residual - coefficients @ added
             if min(gain, self.residual @ self.residual) < 2 * IMMATERIAL:
                 break
-        return self.basis[self.start :], bool(gain > 20 * IMMATERIAL)
+        return self.basis[self.start :], bool(gain > 20 * IMMATERIAL) or self._still_curved()
 
     @property
     def _pull(self) -> Array:
@@ -138,14 +153,50 @@ class Search:
     def _link(self) -> Array:
         """A curve in the fit itself, for effects that add up on some other scale."""
         fitted = self._fitted
-        return bumps(fitted)[0] if self._bends(fitted, 10) else self.basis[:0]
+        if not self._bends(fitted, 10):
+            return self.basis[:0]
+        # Refitting every feature under the link overfits where a few draws carry the variance.
+        kurtosis = np.square(np.square(self.target) / self.roots).sum()
+        if self.linked or self.start > MAX_CURVED or kurtosis > MAX_KURTOSIS:
+            return bumps(fitted)[0]
+        self.linked = True
+        return single_index(
+            fitted, self.basis[1 : self.start] / self.roots, self.target, self.roots
+        )[1]
+
+    def _slopes_by_cell(self) -> Array:
+        """A slope for every cell. There may be hundreds, each too slight to show alone."""
+        cells, numbers = self.pool.cells, self.pool.features.numbers[:MAX_SLOPES]
+        if not (len(cells) and len(numbers)):
+            return self.basis[:0]
+        shapes = np.vstack([numbers, standardise(np.square(numbers))])
+        pulled = (shapes * self._pull).T
+        scores = (np.square(cells @ pulled) / (cells @ np.square(pulled) + 1e-300)).sum(axis=0)
+        luck = len(cells) + 4 * np.sqrt(2 * len(cells)) + 10
+        return (
+            cells * shapes[scores.argmax()] if scores.max() > luck * self.inflation else cells[:0]
+        )
+
+    def _still_curved(self) -> bool:
+        """Whether products of many pairs, none of which stands out, hold a material share."""
+        directions, pull = self.pool.directions, self._pull
+        if not MAX_DIMENSIONS < len(directions) <= MAX_CURVED:
+            return False
+        found = np.square((directions * pull) @ directions.T).sum()
+        noise = self.inflation * np.square(pull * np.square(directions).sum(axis=0)).sum()
+        return bool(found - noise > max(12 * noise / len(directions), 0.1 * noise, 80 * IMMATERIAL))
 
     def _jumps(self) -> Array:
-        pull = self._pull
-        found = [
-            best_jump(index, pull) for index in (*self._leaders[0], *self.indices, self._fitted)
-        ]
-        steps = [step for score, step in found if score > 25 * self.inflation]
+        pull, leaders = self._pull, self._leaders[0]
+        # In a few dimensions there is time to look for jumps that apply only in part of the space.
+        few = len(self.pool.features.ranks) <= 3
+        parents = [np.ones(len(pull)), *([*leaders, *self.parents[:3]] if few else [])]
+        steps = []
+        for index in (*leaders, *self.indices, self._fitted):
+            found = [(*best_jump(index, pull * parent), parent) for parent in parents]
+            score, step, parent = max(found, key=lambda jump: jump[0])
+            if score > 25 * self.inflation:
+                steps += [step - 0.5, (step - 0.5) * parent]
         return self._adopt(steps)
 
     def _products(self) -> Array:

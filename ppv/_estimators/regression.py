@@ -100,18 +100,16 @@ class Regression:
     def _refine(
         self, target: Array, residual: Array, overfit: Array, size: int, copies: float
     ) -> bool:
-        """Improve one point's `residual` and `overfit` in place; say if it was cut short."""
+        """Improve one point's `residual` and `overfit` in place; say if misfit remains."""
         unit = target[:, 0] / np.linalg.norm(target)
         inflation = self._inflation(residual[:, 0]) * copies
-        added, cut_short = Search(
-            self.candidates, self.projection.basis[:size], unit, inflation
-        ).run()
+        added, misfit = Search(self.candidates, self.projection.basis[:size], unit, inflation).run()
         if len(added):
             extra = Projection(added, self.layout.folds)
             residual -= added.T @ (added @ residual)
             overfit[:] = self.projection.overfit(residual, np.array([size]))
             overfit += extra.overfit(residual, np.array([len(added)]))
-        return cut_short
+        return misfit
 
     def _inflation(self, residual: Array) -> float:
         """How much autocorrelation widens the variance of a linear coefficient."""

@@ -6,6 +6,7 @@ from math import prod
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppv._estimators.estimate import Array
@@ -78,6 +79,8 @@ class Axes:
 
 def readable(label: object) -> object:
     """A coordinate's value, without the zeros that trail a date."""
+    if isinstance(label, np.timedelta64):
+        return str(pd.Timedelta(label)).removesuffix(" 00:00:00").removeprefix("0 days ")
     return np.datetime_as_string(label, "auto") if isinstance(label, np.datetime64) else label
 
 

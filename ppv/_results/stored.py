@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
+import numpy as np
 import xarray as xr
 
 from ppv._results.build import FORMAT_VERSION
@@ -59,8 +60,14 @@ class Stored(Reported):
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the result. An existing file is replaced only once the new one is whole."""
+        # netCDF has no periods, intervals or time zones, so such labels are saved as text.
+        texts = {
+            name: (coord.dims, np.vectorize(str)(coord.values))
+            for name, coord in self.dataset.coords.items()
+            if coord.size and coord.values.dtype == object
+        }
         with replacing(path) as scratch:
-            self.dataset.to_netcdf(scratch, engine="h5netcdf")
+            self.dataset.assign_coords(texts).to_netcdf(scratch, engine="h5netcdf")
 
     @classmethod
     def from_netcdf(cls, path: str | os.PathLike[str]) -> Self:

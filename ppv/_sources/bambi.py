@@ -3,7 +3,8 @@
 Bambi's own PyMC model does not: it has a centred intercept, and offsets that the trace drops.
 """
 
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -27,8 +28,10 @@ from ppv._messages import listing, suggestion
 from ppv._sources.pymc.graph import Graph, Tensor
 from ppv._sources.pymc.hierarchy import levels_of
 from ppv._sources.request import Request
+from ppv._sources.steps import Parsed, parse
 
 OBS = "__obs__"
+NEW = "new {}"
 
 
 def bambi_levels(model: Any) -> list[tuple[str, ...]]:
@@ -42,7 +45,7 @@ def translate(model: Any, request: Request) -> tuple[pm.Model, Request]:
         raise TypeError(
             f"With Bambi, `new_data` is a DataFrame; got {type(request.new_data).__name__}."
         )
-    frame = model.data if request.new_data is None else pd.DataFrame(request.new_data)
+    frame = _fitted_rows(model) if request.new_data is None else pd.DataFrame(request.new_data)
     forced = [request.new] if isinstance(request.new, str) else list(request.new or ())
     with pm.Model(coords={OBS: list(frame.index)}, model=None) as rebuilt:
         builder = Builder(model, frame, forced)
@@ -52,9 +55,32 @@ def translate(model: Any, request: Request) -> tuple[pm.Model, Request]:
             f"`new` names {factor!r}, which is not a grouping factor. "
             f"{suggestion(factor, builder.factors)}"
         )
+    by = request.by
+    if by is not None:
+        by = Parsed(
+            replace(step, variables=_with_new(step.variables, rebuilt)) for step in parse(by)
+        )
     return rebuilt, replace(
-        request, target=request.target or response, new_data=None, new=builder.new
+        request, target=request.target or response, by=by, new_data=None, new=builder.new
     )
+
+
+def _with_new(names: Sequence[str], rebuilt: pm.Model) -> tuple[str, ...]:
+    """A group-specific term stands for the effects of new groups as well as of known ones."""
+    found = []
+    for name in names:
+        versions = [
+            version for version in (name, NEW.format(name)) if version in rebuilt.named_vars
+        ]
+        found += versions or [name]
+    return tuple(found)
+
+
+def _fitted_rows(model: Any) -> pd.DataFrame:
+    """Bambi keeps the rows that `dropna` left out of the fit."""
+    terms = [term for part in model.conditional_parameters.values() for term in part.terms.values()]
+    used = {name for term in [model.response_term, *terms] for name in term.term.var_names}
+    return model.data.dropna(subset=model.data.columns.intersection(used))
 
 
 class Builder:
@@ -105,8 +131,6 @@ class Builder:
 
     def _trials(self) -> Array:
         term = self.model.response_term
-        if self.frame is self.model.data:
-            return term.data
         trials = term.term.components[0].call.args[1]
         column = getattr(trials, "name", None)
         self._require([column] if column else [])
@@ -186,7 +210,7 @@ class Builder:
         if f"{name}_offset" in self.backend.named_vars:
             arguments = {"sigma": arguments["sigma"]}
         fresh = get_distribution_from_prior(term.prior)(
-            f"new {name}", **arguments, dims=(factor.name, *dims)
+            NEW.format(name), **arguments, dims=(factor.name, *dims)
         )
         effects = fresh[positions.clip(min=0)]
         if (known < 0).all():
@@ -231,6 +255,8 @@ def _unseen_labels(policy: str) -> Iterator[None]:
         policy,
     )
     try:
-        yield
+        # formulae finds unseen labels in a way that pandas warns of.
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
         formulae.config["EVAL_UNSEEN_CATEGORIES"] = before

@@ -1,10 +1,11 @@
 """Weighted sums of prediction points."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -51,10 +52,8 @@ class Contrast:
             yield Moments(means, variances)
 
 
-def read_contrast(given: Any, axes: Axes) -> Contrast | None:
-    """Check the `contrast` argument."""
-    if given is None:
-        return None
+def contrast_weights(given: Any, axes: Axes) -> xr.DataArray:
+    """The `contrast` argument as weights under the target's labels."""
     points = axes.numbered()
     if isinstance(given, str):
         if given not in ("sum", "mean"):
@@ -62,15 +61,19 @@ def read_contrast(given: Any, axes: Axes) -> Contrast | None:
         weights = xr.full_like(points, 1 / points.size if given == "mean" else 1, dtype=float)
     elif isinstance(given, xr.DataArray):
         weights = _aligned(given, points)
+    elif isinstance(given, Mapping | pd.Series):
+        weights = _from_labels(given, points)
     else:
-        weights = (
-            _from_labels(given, points)
-            if isinstance(given, Mapping) or hasattr(given, "items")
-            else _from_array(given, points)
-        )
+        weights = _from_array(given, points)
     if weights.dtype.kind not in "biuf" or not np.isfinite(weights).all():
         raise ValueError("`contrast` must hold finite numbers. Use 0 for a point to leave out.")
+    return weights.reset_coords(drop=True)
 
+
+def read_contrast(given: Any, axes: Axes) -> Contrast | None:
+    if given is None:
+        return None
+    points, weights = axes.numbered(), contrast_weights(given, axes)
     summed = [dim for dim in points.dims if dim in weights.dims]
     result = Axes.of(
         xr.broadcast(
@@ -91,7 +94,6 @@ def read_contrast(given: Any, axes: Axes) -> Contrast | None:
 
 
 def _aligned(weights: xr.DataArray, points: xr.DataArray) -> xr.DataArray:
-    """Match by label; points that the weights leave out get zero."""
     shared = [dim for dim in weights.dims if dim in points.dims]
     if not shared:
         raise ValueError(
@@ -99,13 +101,8 @@ def _aligned(weights: xr.DataArray, points: xr.DataArray) -> xr.DataArray:
             f"{listing(points.dims)}, so there is nothing to sum over. Name them alike."
         )
     for dim in shared:
-        if dim in weights.indexes and not weights[dim].equals(points[dim]):
-            labels = points.get_index(dim)
-            for label in weights.indexes[dim].difference(labels):
-                raise ValueError(
-                    f"`contrast` names {label!r}, which {dim!r} lacks. {suggestion(label, labels)}"
-                )
-            weights = weights.reindex({dim: labels}, fill_value=0)
+        if dim in weights.indexes and not weights.indexes[dim].equals(points.get_index(dim)):
+            weights = _by_label(weights, dim, weights.indexes[dim], points)
         elif weights.sizes[dim] != points.sizes[dim]:
             raise ValueError(
                 f"`contrast` has {weights.sizes[dim]} weights along {dim!r}, for "
@@ -119,8 +116,28 @@ def _from_labels(given: Any, points: xr.DataArray) -> xr.DataArray:
         raise ValueError(
             f"The target has dimensions {listing(points.dims)}. Pass `contrast` as a DataArray."
         )
-    pairs = dict(given.items())
-    return _aligned(xr.DataArray(list(pairs.values()), {points.dims[0]: list(pairs)}), points)
+    labels, values = zip(*given.items(), strict=True) if len(given) else ((), ())
+    return _by_label(xr.DataArray(list(values), dims=points.dims), points.dims[0], labels, points)
+
+
+def _by_label(
+    weights: xr.DataArray, dim: Hashable, labels: Iterable[Any], points: xr.DataArray
+) -> xr.DataArray:
+    """Points that the labels leave out get zero."""
+    index, places = points.get_index(dim), np.full(points.sizes[dim], -1)
+    for place, label in enumerate(labels):
+        try:
+            places[index.get_loc(label)] = place
+        except (KeyError, TypeError):
+            raise ValueError(
+                f"`contrast` names {label!r}, which {dim!r} lacks. {suggestion(label, index)}"
+            ) from None
+    if (places < 0).all():
+        raise ValueError("`contrast` names no point. Give a weight to at least one.")
+    taken = weights.drop_vars([dim], errors="ignore").isel({dim: places})
+    return taken.where(xr.DataArray(places >= 0, dims=[dim]), 0).assign_coords(
+        {dim: points[dim].variable}
+    )
 
 
 def _from_array(given: Any, points: xr.DataArray) -> xr.DataArray:

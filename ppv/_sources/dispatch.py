@@ -1,6 +1,9 @@
 """Choosing the source that fits the user's input."""
 
+from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
+
+import pandas as pd
 
 from ppv._sources.groups import Trace
 from ppv._sources.request import Request, Source
@@ -18,6 +21,9 @@ def open_source(data: Any, request: Request) -> Source:
     """The source for `data`. PyMC is imported only if there is a model."""
     if isinstance(data, Readable):
         return data._source(request)
+    if isinstance(data, pd.DataFrame) and isinstance(weights := request.weights, pd.Series):
+        aligned = weights if weights.index.equals(data.index) else weights.reindex(data.index)
+        request = replace(request, weights=aligned.to_numpy())
     trace, model = Trace.of(data), request.model
     if model is None:
         return Source.from_draws(*read_trace(trace, request), request)
@@ -32,10 +38,7 @@ def open_source(data: Any, request: Request) -> Source:
         model, request = translate(model, request)
     elif not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
-    elif (
-        any(group.attrs.get("modeling_interface") == "bambi" for group in trace.groups.values())
-        and "__obs__" in model.coords
-    ):
+    elif "__obs__" in model.coords:
         raise ValueError(
             "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
             "intercept is centred. Pass the Bambi model itself as `model`."

@@ -23,6 +23,11 @@ type Labels = dict[Hashable, Array]
 def select(array: xr.DataArray, coords: Mapping[Hashable, Any]) -> xr.DataArray:
     """`array.sel(coords)`, with errors that say what was there to choose from."""
     for dim, labels in coords.items():
+        if dim in ("chain", "draw") and dim in array.coords and array[dim].dims == ("sample",):
+            kept = pd.Index(array[dim].values).unique().sort_values().to_series()
+            kept = kept.loc[labels] if isinstance(labels, slice) else np.ravel(labels)
+            array = array.isel(sample=np.isin(array[dim].values, kept))
+            continue
         if dim not in array.dims and dim not in array.indexes:
             raise ValueError(
                 f"`coords` names {dim!r}, which is not a dimension of the target. "
@@ -76,10 +81,11 @@ class Sample:
             return []
         return [f"{self.size} of its {self.offered} draws have a match and a weight above zero."]
 
-    def layout(self, weights: Any = None) -> Layout:
+    def layout(self, given: xr.DataArray | None) -> Layout:
         """Weigh the draws. Those of weight zero leave the sample."""
-        if weights is not None:
-            weights = self._weights(weights)
+        weights = None
+        if given is not None:
+            weights = self._weights(given)
             self._keep(weights > 0)
             weights = weights[weights > 0]
         if self.size < MIN_DRAWS:
@@ -89,6 +95,16 @@ class Sample:
             )
         chained = "chain" in self.labels or len(self.labels) > 1
         return Layout(next(iter(self.labels.values())) if chained else np.zeros(self.size), weights)
+
+    def labelled(self, weights: Any) -> xr.DataArray:
+        """Weights for all the draws of the array, under its coordinates."""
+        plain, shape = np.asarray(weights), self.template.shape
+        if plain.shape not in (shape, (self.template.size,)):
+            raise ValueError(
+                f"`weights` has shape {plain.shape}, but the draws have shape {shape}. Give one "
+                "weight for each draw."
+            )
+        return self.template.copy(data=plain.reshape(shape))
 
     def draw_dims(self, array: xr.DataArray) -> list[Hashable]:
         """The sample dimensions that `array` has, in the order in which they are flattened."""
@@ -181,15 +197,7 @@ class Sample:
             raise ValueError(_misaligned(name, f"it lacks {self.describe(int(rows.argmin()))}"))
         return rows
 
-    def _weights(self, weights: Any) -> Array:
-        if not isinstance(weights, xr.DataArray):
-            plain, shape = np.asarray(weights), self.template.shape
-            if plain.shape not in (shape, (self.template.size,)):
-                raise ValueError(
-                    f"`weights` has shape {plain.shape}, but the draws have shape {shape}. Give "
-                    "one weight for each draw."
-                )
-            weights = self.template.copy(data=plain.reshape(shape))
+    def _weights(self, weights: xr.DataArray) -> Array:
         if self.point_dims(weights) or not weights.ndim or weights.dtype.kind not in "biuf":
             raise ValueError(
                 f"`weights` needs one number for each draw, along {listing(self.dims)}; it has "

@@ -120,6 +120,12 @@ def find_target(trace: Trace, request: Request) -> Target:
     for kind, value in spreads.items():
         data = "predictions_constant_data" if group == "predictions" else "constant_data"
         spread, _ = _array(value, trace, [*target.search, data], f"`{kind}`")
+        if trace.mixed and spread.shape == mean.shape:
+            # Stan and tables name no dimensions: m[3] and s[3] can only belong together.
+            pairs = zip(spread.dims, mean.dims, strict=True)
+            spread = spread.rename(
+                {old: new for old, new in pairs if str(old).startswith(f"{spread.name}_dim_")}
+            )
         target = replace(target, spread=spread, spread_kind=kind)
     return target
 

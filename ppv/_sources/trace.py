@@ -27,14 +27,15 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     steps = _steps(trace, target, request)
     named = {name: trace.find(name, target.search, "`by`")[0] for name in merged(steps).variables}
     rest = _rest(trace, target, named) if merged(steps).rest else {}
-    target = target.select(request.coords or {}, request.sample_dims)
-
     if request.classes:
         target = with_classes(target, request)
+    drawn = max(target.arrays, key=lambda array: bool({"draw", "sample"} & {*array.dims}))
+    weights = find_weights(trace, request, target.search, drawn)
+    target = target.select(request.coords or {}, request.sample_dims)
 
     others = [*named.values(), *rest.values(), *target.arrays]
     sample = Sample(target.mean, request.sample_dims, others)
-    layout = sample.layout(find_weights(trace, request, target.search))
+    layout = sample.layout(weights)
     axes = target.axes(sample)
     known = {name: sample.variable(array, name) for name, array in named.items()}
     arrays = {id(a): sample.variable(a, str(a.name)) for a in merged(steps).arrays}
@@ -95,10 +96,16 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     )
 
 
-def find_weights(trace: Trace, request: Request, groups: Sequence[str]) -> Any:
-    if isinstance(request.weights, str):
-        return trace.find(request.weights, [*groups, "sample_stats"], "`weights`")[0]
-    return request.weights
+def find_weights(
+    trace: Trace, request: Request, groups: Sequence[str], draws: xr.DataArray
+) -> xr.DataArray | None:
+    """A plain array is taken to follow `draws`, before any are selected."""
+    weights = request.weights
+    if isinstance(weights, str):
+        return trace.find(weights, [*groups, "sample_stats"], "`weights`")[0]
+    if weights is None or isinstance(weights, xr.DataArray):
+        return weights
+    return Sample(draws, request.sample_dims).labelled(weights)
 
 
 def _steps(trace: Trace, target: Target, request: Request) -> list[Step]:

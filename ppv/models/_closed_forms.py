@@ -156,6 +156,7 @@ def beta_binomial(
     >>> ppv.models.beta_binomial(4, 8, future_trials=30).share.values
     array([0.75, 0.25])
     """
+    _plain(successes=successes, trials=trials, future_trials=future_trials)
     _positive(a=a, b=b)
     whole_numbers(future_trials, "`future_trials`", least=1)
     if whole_numbers(successes, "`successes`") > whole_numbers(trials, "`trials`"):
@@ -210,6 +211,7 @@ def two_way_anova(
     >>> ppv.models.two_way_anova(2, 2).variance.round(3).values
     array([0.2  , 0.333, 1.   ])
     """
+    _plain(T=T, B=B, n=n)
     for name, value in {"T": T, "B": B, "n": n}.items():
         whole_numbers(value, f"`{name}`", least=1)
     _positive(noise_var=noise_var, tau_var=tau_var, beta_var=beta_var)
@@ -257,7 +259,16 @@ def two_way_anova(
     )
 
 
+def _plain(**values: Any) -> None:
+    for name, value in values.items():
+        if np.ndim(value) and not isinstance(value, xr.DataArray):
+            raise TypeError(
+                f"`{name}` must be one number, or a DataArray of several; got {value!r}."
+            )
+
+
 def _positive(**values: Any) -> None:
+    _plain(**values)
     for name, value in values.items():
         numbers(value, f"`{name}`", above=0)
 

@@ -17,6 +17,7 @@ from ppv._messages import listing, suggestion, track
 from ppv._results.context import Context
 from ppv._sources import frames
 from ppv._sources.averages.members import Opened, Tables
+from ppv._sources.contrasts import contrast_weights
 from ppv._sources.dispatch import is_bambi, open_source
 from ppv._sources.groups import TARGET_GROUPS, Trace
 from ppv._sources.request import Request, Source
@@ -54,20 +55,23 @@ def check_observations(fits: Sequence[Fit]) -> None:
         (fit, [array.values.ravel() for array in data.values()]) for fit, data in observed if data
     ]
 
-    def among(values: Array, others: Sequence[Array]) -> bool:
-        return any(
-            values.shape == other.shape
-            and np.allclose(values, other, rtol=1e-6, atol=0, equal_nan=True)
-            for other in others
-        )
-
     for fit, arrays in known[1:]:
         first, expected = known[0]
-        if len(arrays) != len(expected) or not all(among(values, expected) for values in arrays):
+        if len(arrays) != len(expected) or not all(
+            any(_same(a, b) for b in expected) for a in arrays
+        ):
             raise ValueError(
                 f"The fits {first.name!r} and {fit.name!r} have different observations, so they "
                 "cannot be averaged. Fit every model to the same data, in the same order and units."
             )
+
+
+def _same(one: Array, other: Array) -> bool:
+    """Equal to the precision of the coarser, as one sampler may store singles."""
+    if one.shape != other.shape or not {one.dtype.kind, other.dtype.kind} <= set("biuf"):
+        return np.array_equal(one, other)
+    precision = max((np.finfo(a.dtype).eps for a in (one, other) if a.dtype.kind == "f"), default=0)
+    return np.allclose(one, other, rtol=4 * precision, atol=0, equal_nan=True)
 
 
 @dataclass(frozen=True)
@@ -99,11 +103,14 @@ class Fits:
                 fits, np.random.default_rng(request.random_seed).spawn(len(fits)), strict=True
             )
         ]
+        if request.contrast is not None:
+            # The points must agree before they are summed, and weights go by the first fit's order.
+            plain = _open_all(fits, [replace(own, contrast=None) for own in requests])
+            _point_orders(fits, plain)
+            weights = contrast_weights(request.contrast, plain[0].context.axes)
+            requests = [replace(own, contrast=weights) for own in requests]
         sources = _open_all(fits, requests)
-        orders = [
-            _point_order(sources[0].context, s.context, fits[0], f)
-            for f, s in zip(fits, sources, strict=True)
-        ]
+        orders = _point_orders(fits, sources)
 
         def tables(wanted: Sequence[Subset], measure: Measure) -> Tables:
             tracked = track(sources, len(sources), "Models", request.progressbar)
@@ -158,6 +165,11 @@ def _usable(model: Any, given: Any) -> Any:
     return {
         name: given[name] for name in given if name in model.named_vars or name in model.dim_lengths
     }
+
+
+def _point_orders(fits: Sequence[Fit], sources: Sequence[Source]) -> list[Array]:
+    pairs = zip(fits, sources, strict=True)
+    return [_point_order(sources[0].context, source.context, fits[0], fit) for fit, source in pairs]
 
 
 def _point_order(first: Context, other: Context, first_fit: Fit, fit: Fit) -> Array:

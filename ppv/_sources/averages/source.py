@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ppv._estimators.conditioning import Method
+from ppv._estimators.conditioning import Doubt, Method
 from ppv._estimators.draws import Measure
 from ppv._estimators.entropy import entropy_left, relative_entropy
 from ppv._estimators.estimate import Array, Estimate
@@ -22,6 +22,8 @@ from ppv._sources.averages.members import Members, Opened, Tables
 from ppv._sources.averages.weights import Weights
 from ppv._sources.request import Request, Source
 from ppv._sources.steps import Parsed, Step, merged, parse
+
+MAX_RELATIVE_ERROR = 0.1
 
 
 def average_source(
@@ -122,6 +124,11 @@ class Planner:
             for known in (wanted if inner else [NOTHING])
             if known & self.inner == inner
         }
+        if not tables.methods:
+            # Without draws to inspect, a wide error is the sign that a few of them dominate.
+            doubts[NOTHING, Doubt.HEAVY_TAILS] = (
+                ledger.total.error > MAX_RELATIVE_ERROR * ledger.total.value
+            )
         return replace(ledger, methods=methods, doubts=doubts)
 
     def allows(self, known: Subset) -> bool:

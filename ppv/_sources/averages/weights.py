@@ -15,6 +15,7 @@ from ppv._sources.averages.fits import Fit
 from ppv._sources.dispatch import is_bambi
 
 REPLICATES = 200
+OPTIMISER_NOISE = 1e-9
 STACKING_ITERATIONS = 400
 SEPARATORS = ("/", "_", " ", ", ", ",", "-", ":", "|", "+")
 
@@ -56,13 +57,13 @@ def by_name(given: Any, keys: Sequence[tuple[Any, ...]], argument: str) -> list[
     for key in keys:
         texts = [separator.join(map(str, key)) for separator in SEPARATORS]
         spellings = [key, *(key if len(key) == 1 else ()), str(key), *texts]
-        name = next((spelling for spelling in spellings if spelling in entries), None)
-        if name is None:
+        names = [spelling for spelling in spellings if spelling in entries]
+        if not names:
             raise ValueError(
                 f"`{argument}` has no entry for the model {texts[0]!r}. "
                 f"{suggestion(texts[0], entries)}"
             )
-        found.append(entries.pop(name))
+        found.append(entries.pop(names[0]))
     if entries:
         raise ValueError(f"`{argument}` names {listing(entries)}, which is not among the models.")
     return found
@@ -140,13 +141,28 @@ def stacking_weights(fits: Sequence[Fit], var_name: str | None) -> Weights:
 
     if len(fits) == 1:
         return Weights.fixed(np.ones(1), "by stacking")
+    trees = [_with_log_likelihood(fit) for fit in fits]
+    first = trees[0]["log_likelihood"].indexes
+    for tree in trees[1:]:
+        own = tree["log_likelihood"].to_dataset()
+        # Observations are paired by position, so any in another order are put in the first fit's.
+        shuffled = {
+            dim: first[dim]
+            for dim, index in own.indexes.items()
+            if dim in first
+            and dim not in ("chain", "draw")
+            and not index.equals(first[dim])
+            and set(index) == set(first[dim])
+        }
+        tree["log_likelihood"] = own.sel(shuffled)
     scores = {
-        str(place): arviz_stats.loo(_with_log_likelihood(fit), pointwise=True, var_name=var_name)
-        for place, fit in enumerate(fits)
+        str(place): arviz_stats.loo(tree, pointwise=True, var_name=var_name)
+        for place, tree in enumerate(trees)
     }
     table = arviz_stats.compare(scores, method="stacking", round_to="none")
     pointwise = np.column_stack([score.elpd_i.values.ravel() for score in scores.values()])
-    weights = table["weight"][list(scores)].to_numpy(dtype=float).clip(min=0)
+    weights = table["weight"][list(scores)].to_numpy(dtype=float)
+    weights = np.where(weights > OPTIMISER_NOISE, weights, 0)
     return Weights.fixed(weights, "by stacking", lambda rng: _bootstrap_stacking(pointwise, rng))
 
 

@@ -96,7 +96,7 @@ class Engine:
     def _plan_quadrature(self, shapes: Mapping[str, tuple[int, ...]]) -> Quadrature | None:
         moments = self.prediction.moments
         rewritten = moments and with_noises(moments, self.redrawn)
-        if not rewritten:
+        if not rewritten or (self.redrawn and self._has_no_variance):
             return None
         (mean, var), noises = rewritten
         evaluate = Evaluator((mean, var), self.parameters, noises, self.points, self.draws)
@@ -119,9 +119,10 @@ class Engine:
     def _has_no_variance(self) -> bool:
         """Simulation would give a finite number, so look for heavy tails in the graph."""
         given = list(self.parameters.values())
+        [centre, *_] = self.prediction.moments or [self.prediction.outcome]
         variances = [
             variance
-            for variance in likelihood.tail_variances(self.prediction.outcome, given)
+            for variance in likelihood.tail_variances(centre, given)
             if not any(
                 is_random(v) and v not in given for v in ancestors([variance], blockers=given)
             )

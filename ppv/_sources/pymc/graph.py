@@ -1,15 +1,18 @@
 """A private copy of a model's graph, with new data in place."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
+from pytensor import sparse
 from pytensor.compile import SharedVariable
-from pytensor.graph import ancestors, graph_inputs, rewrite_graph
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import ancestors, graph_inputs, node_rewriter, rewrite_graph
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import out2in
 from pytensor.tensor.random.op import RNGConsumerOp
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
@@ -33,6 +36,8 @@ class Graph:
     observations: Mapping[str, Tensor]
     informed: frozenset[str]
     replaced: frozenset[Tensor]
+    potentials: Sequence[Tensor]
+    transforms: Mapping[str, str]
 
     @classmethod
     def copy_of(cls, model: pm.Model, values: Mapping[Tensor, Any] | None = None) -> "Graph":
@@ -49,7 +54,8 @@ class Graph:
         copies = clone_replace(
             [v.values if _labelled(v) else v for v in originals], swaps, rebuild_strict=False
         )
-        if any(map(_labelled, ancestors(copies))):
+        if any(_labelled(v) or _is_sparse_product(v) for v in ancestors(copies)):
+            copies = rewrite_graph(copies, include=(), custom_rewrite=out2in(_prepare), clone=False)
             copies = rewrite_graph(copies, include=("lower_xtensor",), clone=False)
         evidence = ancestors([*model.observed_RVs, *model.potentials])
         return cls(
@@ -64,6 +70,8 @@ class Graph:
             dict(zip(observed, copies[len(named) :], strict=True)),
             frozenset(rv.name for rv in set(model.free_RVs).intersection(evidence)),
             frozenset(fresh[v] for v in values if v in fresh),
+            [copies[list(named).index(potential.name)] for potential in model.potentials],
+            {rv.name: getattr(model.rvs_to_transforms[rv], "name", "") for rv in model.free_RVs},
         )
 
     def find(self, name: str, argument: str) -> Tensor:
@@ -91,6 +99,27 @@ class Graph:
 def is_random(tensor: Tensor) -> bool:
     node = tensor.owner
     return node is not None and isinstance(node.op, RNGConsumerOp | pm.SymbolicRandomVariable)
+
+
+@node_rewriter([ViewOp, sparse.math.Dot])
+def _prepare(fgraph: Any, node: Any) -> list[Tensor] | None:
+    """Replace what PyTensor could not lower to plain tensors, or evaluate for many draws."""
+    if isinstance(node.op, ViewOp):
+        return list(node.inputs) if _labelled(node.outputs[0]) else None
+    if not _is_sparse_product(node.outputs[0]):
+        return None
+    matrix, dense = node.inputs
+    product = sparse.structured_dot(matrix, dense if dense.ndim == 2 else dense[:, None])
+    return [product if dense.ndim == 2 else product[:, 0]]
+
+
+def _is_sparse_product(variable: Tensor) -> bool:
+    node = variable.owner
+    return (
+        bool(node)
+        and isinstance(node.op, sparse.math.Dot)
+        and not isinstance(node.inputs[1].type, sparse.SparseTensorType)
+    )
 
 
 def _labelled(variable: Tensor) -> bool:

@@ -16,8 +16,22 @@ from ppv._sources.pymc.graph import Tensor, is_random
 
 LOCATION = {"NormalRV": 0, "StudentTRV": 1, "LaplaceRV": 0, "LogisticRV": 0, "MvNormalRV": 0}
 # Operations whose result has tails as heavy as their inputs'.
-TAIL_KEEPING = {"Add", "Sub", "Mul", "Neg", "Exp", "Abs", "Identity", "Cast", "Sum", "CumOp"}
+TAIL_KEEPING = {
+    "Add",
+    "Sub",
+    "Mul",
+    "Neg",
+    "Exp",
+    "Abs",
+    "Switch",
+    "Identity",
+    "Cast",
+    "Sum",
+    "CumOp",
+}
 TAIL_KEEPING |= {"DimShuffle", "Join", "Subtensor", "AdvancedSubtensor", "SpecifyShape", "ViewOp"}
+# The exponential of one of these has no mean.
+POWER_TAILS = ("StudentTRV", "MvStudentTRV", "SkewStudentTRV", "CauchyRV")
 
 
 def moments(rv: Tensor) -> Pair | None:
@@ -80,22 +94,26 @@ def is_nominal(rv: Tensor) -> bool:
 
 def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor]:
     """Variances of the random parts of `tensor`: if one is infinite, so is that of the whole."""
-    pending, seen = [tensor], set(given)
+    pending, seen = [(tensor, False)], set()
     while pending:
-        part = pending.pop()
-        if part in seen or part.owner is None:
+        part, exponent = state = pending.pop()
+        if state in seen or part in given or part.owner is None:
             continue
-        seen.add(part)
-        op = part.owner.op
-        if is_random(part) and (found := moments(part)):
+        seen.add(state)
+        op, inputs = part.owner.op, []
+        name = type(getattr(op, "scalar_op", op)).__name__
+        if exponent and kind(part) in POWER_TAILS:
+            yield pt.constant(np.inf)
+        elif is_random(part) and (found := moments(part)):
             yield found[1]
-            pending += [centre] if (centre := location(part)) is not None else []
+            inputs = [centre] if (centre := location(part)) is not None else []
         elif isinstance(op, OpFromGraph):
             inner = op.fgraph.unfreeze()
-            inputs = dict(zip(inner.inputs, part.owner.inputs, strict=True))
-            pending += graph_replace([inner.outputs[part.index]], inputs, strict=False)
-        elif type(getattr(op, "scalar_op", op)).__name__ in TAIL_KEEPING:
-            pending += part.owner.inputs
+            swaps = dict(zip(inner.inputs, part.owner.inputs, strict=True))
+            inputs = graph_replace([inner.outputs[part.index]], swaps, strict=False)
+        elif name in TAIL_KEEPING and not (exponent and name in ("Abs", "Exp")):
+            inputs = part.owner.inputs
+        pending += [(source, exponent or name == "Exp") for source in inputs]
 
 
 def _mixture(rv: Tensor) -> Pair | None:

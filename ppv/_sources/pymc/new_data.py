@@ -20,14 +20,14 @@ class NewData:
     """New values for data, and every dimension's length and labels with those in place.
 
     `changed` names the dimensions whose length or labels are no longer the model's, and
-    `altered` the data whose values are not.
+    `altered` the data whose values are not, with the number of rows that they had.
     """
 
     lengths: dict[str, int]
     labels: dict[str, Any]
     data: dict[str, Array] = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
-    altered: set[str] = field(default_factory=set)
+    altered: dict[str, int | None] = field(default_factory=dict)
     unlabelled: set[str] = field(default_factory=set)
 
     def values(self, model: pm.Model) -> dict[Tensor, Any]:
@@ -51,31 +51,22 @@ def read_new_data(model: pm.Model, given: Any) -> NewData:
     result = NewData(dict(lengths), dict(labels))
     if given is None:
         return result
-    data = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
+    stored = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
     entries = _entries(given)
-    new_labels: dict[str, Any] = {}
-    sizes: dict[str, tuple[int, str]] = {}
-    for name, value in entries.items():
-        if name not in data and name not in lengths:
-            raise ValueError(
-                f"`new_data` names {name!r}, which is neither a `pm.Data` nor a dimension of the "
-                f"model. {suggestion(name, [*data, *lengths])}"
-            )
-        dims = _dims(model, name) if name in data else (name,)
-        if name in data:
-            value, found = _unlabelled(value, dims, name)
-            new_labels |= {dim: index for dim, index in found.items() if dim not in entries}
-            result.data[name] = value = _checked(value, data[name])
-        else:
-            new_labels[name] = value = pd.Index(np.atleast_1d(value))
-        for dim, size in zip(dims, value.shape, strict=False):
-            if dim is not None and sizes.setdefault(dim, (size, name))[0] != size:
-                raise ValueError(
-                    f"In `new_data`, {name!r} has {size} values along {dim!r}, but "
-                    f"{sizes[dim][1]!r} has {sizes[dim][0]}. Give them the same length."
-                )
+    for name in entries.keys() - {*stored, *lengths}:
+        raise ValueError(
+            f"`new_data` names {name!r}, which is neither a `pm.Data` nor a dimension of the "
+            f"model. {suggestion(name, [*stored, *lengths])}"
+        )
+    named = {dim: pd.Index(np.atleast_1d(entries[dim])) for dim in entries if dim not in stored}
+    values, new_labels = _aligned(
+        model, {name: entries[name] for name in entries if name in stored}, named
+    )
+    result.data = {name: _checked(value, stored[name]) for name, value in values.items()}
+    result.data = _relabelled(model, named, stored) | result.data
 
-    for dim, (size, _) in sizes.items():
+    sizes = _sizes(model, result.data, named)
+    for dim, size in sizes.items():
         result.lengths[dim] = size
         if dim in new_labels:
             result.labels[dim] = new_labels[dim]
@@ -87,17 +78,76 @@ def read_new_data(model: pm.Model, given: Any) -> NewData:
             dim in new_labels and list(new_labels[dim]) != list(labels.get(dim, range(size)))
         ):
             result.changed.add(dim)
+    longest = max((len(value) for value in result.data.values() if value.ndim), default=1)
     for name, value in result.data.items():
-        if value.ndim < data[name].ndim:
-            old = zip(_dims(model, name), data[name].get_value().shape, strict=True)
-            fallback = max((len(v) for v in result.data.values() if v.ndim), default=1)
-            shape = [
-                sizes[dim][0] if dim in sizes else size if dim else fallback for dim, size in old
-            ]
-            result.data[name] = np.broadcast_to(value, shape)
-        if not np.array_equal(result.data[name], data[name].get_value()):
-            result.altered.add(name)
+        old = stored[name].get_value()
+        if value.ndim < old.ndim:
+            axes = zip(_dims(model, name), old.shape, strict=True)
+            result.data[name] = np.broadcast_to(
+                value, [sizes.get(dim, size) if dim else longest for dim, size in axes]
+            )
+        if not np.array_equal(result.data[name], old):
+            result.altered[name] = len(old) if old.ndim else None
     return result
+
+
+def _aligned(
+    model: pm.Model, entries: Mapping[str, Any], named: Mapping[str, pd.Index]
+) -> tuple[dict[str, Any], dict[str, pd.Index]]:
+    """Bare values with one order along each dimension, and the labels of that order."""
+    kept = [v.name for v in [*model.free_RVs, *model.data_vars] if v.name not in entries]
+    staying = {dim for name in kept for dim in _dims(model, name)}
+    labels, values = dict(named), {}
+    for name, entry in entries.items():
+        dims = _dims(model, name)
+        value, found = _unlabelled(entry, dims)
+        for dim, index in found.items():
+            own = pd.Index(list(model.coords.get(dim) or ()))
+            # The model's order is kept where something that is not replaced follows it.
+            order = labels.setdefault(
+                dim, own if dim in staying and _same_set(own, index) else index
+            )
+            if _same_set(order, index):
+                value = np.take(value, index.get_indexer(order), dims.index(dim))
+            elif dim not in named and not order.equals(index):
+                raise ValueError(
+                    f"In `new_data`, {name!r} has other labels along {dim!r} than the rest: "
+                    f"{listing(index, 3)} and not {listing(order, 3)}. Give them the same index."
+                )
+        values[name] = value
+    return values, labels
+
+
+def _same_set(one: pd.Index, other: pd.Index) -> bool:
+    return len(one) == len(other) and one.is_unique and set(one) == set(other)
+
+
+def _relabelled(
+    model: pm.Model, named: Mapping[str, pd.Index], stored: Mapping[str, SharedVariable]
+) -> dict[str, Array]:
+    """The model's own data, for a dimension that is given as some of its old labels."""
+    found: dict[str, Array] = {}
+    for dim, labels in named.items():
+        own = pd.Index(list(model.coords.get(dim) or ()))
+        if own.is_unique and labels.isin(own).all():
+            for name in (name for name in stored if dim in _dims(model, name)):
+                value = found.get(name, stored[name].get_value())
+                found[name] = value.take(own.get_indexer(labels), _dims(model, name).index(dim))
+    return found
+
+
+def _sizes(
+    model: pm.Model, data: Mapping[str, Array], named: Mapping[str, pd.Index]
+) -> dict[str, int]:
+    sizes = {dim: (len(labels), dim) for dim, labels in named.items()}
+    for name, value in data.items():
+        for dim, size in zip(_dims(model, name), value.shape, strict=False):
+            if dim is not None and sizes.setdefault(dim, (size, name))[0] != size:
+                raise ValueError(
+                    f"In `new_data`, {name!r} has {size} values along {dim!r}, but "
+                    f"{sizes[dim][1]!r} has {sizes[dim][0]}. Give them the same length."
+                )
+    return {dim: size for dim, (size, _) in sizes.items()}
 
 
 def _length(model: pm.Model, dim: str) -> int:
@@ -119,19 +169,18 @@ def _entries(given: Any) -> dict[str, Any]:
     return {str(name): given[name] for name in given}
 
 
-def _unlabelled(value: Any, dims: tuple[str | None, ...], name: str) -> tuple[Any, dict[str, Any]]:
+def _unlabelled(value: Any, dims: tuple[str | None, ...]) -> tuple[Any, dict[str, pd.Index]]:
     """The bare values, and the labels that came with them."""
     if isinstance(value, xr.DataArray):
         if set(value.dims) == set(dims):
             value = value.transpose(*dims)
         indexes = [value.indexes.get(dim) for dim in value.dims]
     elif isinstance(value, pd.Series | pd.DataFrame):
-        indexes = [None if value.index.equals(pd.RangeIndex(len(value))) else value.index]
+        indexes = [None if axis.equals(pd.RangeIndex(len(axis))) else axis for axis in value.axes]
     else:
         return value, {}
-    return value, {
-        dim: index for dim, index in zip(dims, indexes, strict=False) if dim and index is not None
-    }
+    pairs = zip(dims, indexes, strict=False)
+    return np.asarray(value), {dim: index for dim, index in pairs if dim and index is not None}
 
 
 def _checked(value: Any, variable: SharedVariable) -> Array:

@@ -9,13 +9,21 @@ from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing
+from ppv._sources.pymc.families import kind
 from ppv._sources.pymc.graph import Graph
 from ppv._sources.pymc.new_data import NewData
 from ppv._sources.sample import Sample
 
+NO_NEW_LEVEL = ("FlatRV", "HalfFlatRV", "ZeroSumNormalRV", "DirichletRV", "ICARRV")
+CONSTRAINTS = ("ordered", "zerosum", "sumto1", "simplex", "chain")
+
 
 def check_parameters(
-    graph: Graph, names: Sequence[str], drawn: Collection[str], new: Collection[str], data: NewData
+    graph: Graph,
+    names: Sequence[str],
+    drawn: Mapping[str, xr.DataArray],
+    new: Collection[str],
+    data: NewData,
 ) -> None:
     """Raise unless the trace's draws of these variables still hold for the prediction."""
     if missing := [name for name in names if name not in drawn]:
@@ -23,21 +31,62 @@ def check_parameters(
             f"The target depends on {listing(missing)}, which the trace lacks. Sample the model "
             f"with every parameter kept or, to draw from the prior on purpose, pass new={missing}."
         )
-    inputs = {graph.variables[name]: name for name in data.data}
     free = [graph.variables[name] for name in graph.free]
     for name in names:
-        prior = graph.variables[name].owner.inputs
-        stale = [parent for parent in graph.parents(name) if parent in new]
-        stale += [
-            inputs[v]
-            for v in ancestors(prior, blockers=free)
-            if v in inputs and inputs[v] in data.altered
+        variable, dims = graph.variables[name], [dim for dim in graph.dims[name] if dim]
+        prior = set(ancestors(variable.owner.inputs, blockers=free))
+        levels = [
+            size
+            for dim, size in drawn[name].sizes.items()
+            if dim not in ("chain", "draw", "sample")
         ]
+        # A prior that only takes its scale or its width from the data has no element for each row.
+        stale = [
+            own
+            for own, rows in data.altered.items()
+            if graph.variables[own] in prior and rows in levels
+        ]
+        stale += [parent for parent in graph.parents(name) if parent in new]
         if stale:
-            dims = [dim for dim in graph.dims[name] if dim]
             raise ValueError(
-                f"The prior of {name!r} depends on {listing(stale)}, which is new, so its draws in "
-                f"the trace no longer apply. Add {(dims or [name])[0]!r} to `new`."
+                f"{name!r} was drawn for the old {listing(stale)}, so its draws in the trace no "
+                f"longer apply. If its levels are new and independent of the old, add "
+                f"{(dims or [name])[0]!r} to `new`; for a GP, predict from its `conditional`."
+            )
+
+
+def check_rows(graph: Graph, names: Sequence[str], target: str, data: NewData) -> None:
+    """Raise if an effect for each observation would be reused for other observations."""
+    for dim in (
+        data.unlabelled
+        & {*graph.dims[target]}
+        & {d for own in data.altered for d in graph.dims[own]}
+    ):
+        for name in (name for name in names if dim in graph.dims[name]):
+            raise ValueError(
+                f"{name!r} has a value for each {dim!r}, and `new_data` changes those rows. For "
+                f"new ones pass new={dim!r}; for the same ones, give their labels as "
+                f"new_data[{dim!r}]."
+            )
+
+
+def check_redrawn(graph: Graph, names: Sequence[str]) -> None:
+    """Raise if a variable's own distribution is not the whole of its prior for a new level."""
+    for name in names:
+        variable, reason = graph.variables[name], ""
+        if kind(variable) in NO_NEW_LEVEL:
+            reason = f"has a {kind(variable).removesuffix('RV')} prior"
+        elif any(word in graph.transforms[name] for word in CONSTRAINTS):
+            reason = f"has the transform {graph.transforms[name]!r}"
+        # A likelihood reaches a group's effect through an index; a prior takes it whole.
+        lookups = [v for v in ancestors(graph.potentials) if kind(v) == "AdvancedSubtensor"]
+        stops = [*lookups, *(graph.variables[own] for own in graph.free)]
+        if graph.observations and variable in ancestors(graph.potentials, blockers=stops):
+            reason = "is constrained by a Potential"
+        if reason:
+            raise ValueError(
+                f"{name!r} {reason}, which does not say how to draw a new level. Give it an "
+                "exchangeable prior of its own, or leave it out of `new`."
             )
 
 

@@ -9,6 +9,7 @@ from pymc.distributions.shape_utils import change_dist_size, implicit_size_from_
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import ancestors
 from pytensor.graph.replace import graph_replace
+from pytensor.graph.traversal import toposort
 
 from ppv._messages import listing, suggestion
 from ppv._sources.pymc import likelihood
@@ -103,7 +104,7 @@ def predict(
     centre = likelihood.location(target) if random and exact else None
     return Prediction(
         name,
-        outcome if exact else _resized(graph, outcome),
+        outcome if exact else _resized_with_sources(graph, outcome),
         (exact[0], exact[1]) if exact else None,
         [centre] if centre is not None else exact[:1] or [outcome],
         [n for n in needed if n not in new],
@@ -158,6 +159,24 @@ def _draws_more(graph: Graph, tensors: Sequence[Tensor], new: Collection[str]) -
     """Whether `tensors` depend on something random other than the free variables."""
     free = {graph.variables[name] for name in graph.free}
     return any(is_random(v) and v not in free for v in ancestors(tensors, blockers=free))
+
+
+def _resized_with_sources(graph: Graph, outcome: Tensor) -> Tensor:
+    """Resize the outcome, and the observed variables that it is simulated from."""
+    observed = {graph.variables[name] for name in graph.observations} | {outcome}
+    rebuilt: dict[Tensor, Tensor] = {}
+    for node in toposort(
+        [outcome],
+        blockers=[graph.variables[n] for n in graph.free if graph.variables[n] is not outcome],
+    ):
+        outputs = node.outputs
+        if any(tensor in rebuilt for tensor in node.inputs):
+            # `graph_replace` would pin the new tensors to the old ones' shapes.
+            outputs = node.op.make_node(*(rebuilt.get(t, t) for t in node.inputs)).outputs
+        for old, new in zip(node.outputs, outputs, strict=True):
+            if (new := _resized(graph, new) if old in observed else new) is not old:
+                rebuilt[old] = new
+    return rebuilt.get(outcome, outcome)
 
 
 def _resized(graph: Graph, target: Tensor) -> Tensor:

@@ -18,10 +18,14 @@ from ppv._sources.groups import Trace
 from ppv._sources.pymc import likelihood
 from ppv._sources.pymc.engine import Engine
 from ppv._sources.pymc.evaluation import Batched
-from ppv._sources.pymc.families import kind
 from ppv._sources.pymc.graph import Graph, is_random
 from ppv._sources.pymc.new_data import read_new_data
-from ppv._sources.pymc.parameters import check_parameters, parameter_values
+from ppv._sources.pymc.parameters import (
+    check_parameters,
+    check_redrawn,
+    check_rows,
+    parameter_values,
+)
 from ppv._sources.pymc.points import Points
 from ppv._sources.pymc.prediction import new_variables, only_outcome, predict, with_size
 from ppv._sources.pymc.shapes import declared_shape, probe, target_axes
@@ -32,7 +36,6 @@ from ppv._sources.trace import find_weights
 
 # Outcomes simulated for predictive quantiles, over all draws.
 QUANTILE_OUTCOMES = 20_000
-NO_NEW_LEVEL = ("FlatRV", "HalfFlatRV", "ZeroSumNormalRV", "DirichletRV", "ICARRV")
 NOMINAL = (
     "{!r} is a nominal outcome, so the variance of its codes means nothing. Use "
     "`ppv.decompose_entropy`."
@@ -50,7 +53,7 @@ class ModelReader:
             raise TypeError("With `model`, the target is the name of one of its variables.")
         self.trace, self.request = trace, request
         self.group = trace.target_groups(trace.parameter_group(request.group))[0]
-        self.drawn = trace.names(self.group)
+        self.drawn = {name: self._array(name) for name in trace.names(self.group)}
         self.data = data = read_new_data(model, request.new_data)
         coords = data.take_labels(request.coords or {})
         self.graph = graph = Graph.copy_of(model, data.values(model))
@@ -69,10 +72,11 @@ class ModelReader:
         self.steps = parse([..., *new] if request.by is None else request.by)
 
         template = self._array(next(iter([*prediction.parameters, *self.drawn]), ""))
+        weights = find_weights(trace, request, [self.group], template)
         of_draws = Sample(template, request.sample_dims).labels.keys()
         template = select(template, {dim: coords.pop(dim) for dim in of_draws & coords.keys()})
         self.sample = Sample(template, request.sample_dims)
-        self.layout = self.sample.layout(find_weights(trace, request, [self.group]))
+        self.layout = self.sample.layout(weights)
         self.values = cache(self._values)
         values = {name: self.values(name) for name in prediction.parameters}
 
@@ -99,6 +103,8 @@ class ModelReader:
             id(a): self.sample.variable(a, str(a.name)) for a in merged(self.steps).arrays
         }
         for name in merged(self.steps).variables:
+            if name in graph.observations or hasattr(graph.variables.get(name), "get_value"):
+                raise ValueError(f"`by` names {name!r}, which is data. Condition on a parameter.")
             if (
                 not self._effects([name])
                 and name not in self.groups
@@ -115,6 +121,11 @@ class ModelReader:
         ]
         if prediction.redrawn:
             notes.append(f"Redrawn from their conditional prior: {listing(prediction.redrawn)}.")
+        upstream = set(ancestors([prediction.outcome])) - {prediction.outcome}
+        if again := [
+            name for name in self.graph.observations if self.graph.variables[name] in upstream
+        ]:
+            notes.append(f"Simulated anew, as part of the residual: {listing(again)}.")
         nominal = likelihood.is_nominal(prediction.outcome) and not self.request.classes
         context = Context(
             prediction.name,
@@ -149,12 +160,8 @@ class ModelReader:
                 raise ValueError(
                     f"`new` names {name!r}, but {prediction.name!r} does not depend on it."
                 )
-        for name in prediction.redrawn:
-            if (family := kind(self.graph.variables[name])) in NO_NEW_LEVEL:
-                raise ValueError(
-                    f"{name!r} has a {family.removesuffix('RV')} prior, which says nothing of a "
-                    "new level. Give it an exchangeable prior, or leave its dimension out of `new`."
-                )
+        check_rows(self.graph, prediction.parameters, prediction.name, self.data)
+        check_redrawn(self.graph, prediction.redrawn)
         reached = set(ancestors([prediction.outcome]))
         if self.graph.replaced and self.data.data and not reached & self.graph.replaced:
             raise ValueError(
@@ -173,8 +180,6 @@ class ModelReader:
         graph = self.graph
         if name not in graph.variables or name in graph.free:
             return self.sample.variable(self.trace.find(name, [self.group], "`by`")[0], name)
-        if name in graph.observations or hasattr(graph.variables[name], "get_value"):
-            raise ValueError(f"`by` names {name!r}, which is data. Condition on a parameter.")
         roots = graph.roots([graph.variables[name]])
         check_parameters(graph, roots, self.drawn, self.new, self.data)
         function = Batched([graph.variables[name]], {root: graph.variables[root] for root in roots})

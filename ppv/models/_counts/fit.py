@@ -1,5 +1,6 @@
 """What a count model's fit gives."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -128,8 +129,9 @@ class CountFit(Reported):
         Series
             ``log_score``, the mean log predictive probability of the counts; ``loo_log_score``,
             the same with each count left out (by ArviZ's PSIS); ``elpd_loo``, their sum, with
-            the largest ``pareto_k``; ``dic`` and its effective number of parameters ``p_dic``.
-            DIC plugs in the predictive distribution, as G has no natural point estimate.
+            the largest ``pareto_k`` (unreliable above 0.7); ``dic`` and its effective number
+            of parameters ``p_dic``. DIC plugs in the predictive distribution, as G has no
+            natural point estimate.
         """
         import arviz_stats
 
@@ -143,7 +145,9 @@ class CountFit(Reported):
                 "log_likelihood": distinct,
             }
         )
-        loo = arviz_stats.loo(tree, pointwise=True)
+        # ArviZ's warnings would be about distinct counts; `pareto_k` carries the one that matters.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            loo = arviz_stats.loo(tree, pointwise=True)
         elpd = float(repeats @ loo.elpd_i.values)
         found = {
             "log_score": predictive / repeats.sum(),
@@ -162,7 +166,7 @@ class CountFit(Reported):
                 "whatever the data. Give that prior an `upper` bound, or use the default."
             )
         return count_source(
-            self.model, self._rates, self._mixing, self._layout, self._seed, request
+            self.model, self._rates, self._mixing, self._layout, self._seed, self._tally.y, request
         )
 
     @property
@@ -200,7 +204,7 @@ class CountFit(Reported):
         notes = [
             f"{name}: {prior}" for name, prior in vars(self.priors).items() if prior is not None
         ]
-        warnings = (
+        cautions = (
             []
             if self._rates
             else ["Under this prior on sigma the predictive variance is infinite."]
@@ -210,5 +214,5 @@ class CountFit(Reported):
             f"{self.model} fit to {len(self._tally.y)} counts",
             [Table(caption, header, rows, header[1:])],
             notes,
-            warnings,
+            cautions,
         )

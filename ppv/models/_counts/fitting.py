@@ -214,10 +214,13 @@ def _dirichlet_fit(
     record, logs, weights, thetas = found
     drawn = dict(zip(COLUMNS, record.T, strict=True))
     mixing = AtomicMixing(weights, thetas, drawn.pop("n_atoms").astype(int))
-    first, second, rates = drawn.pop("rate_mean"), drawn.pop("rate_square"), None
+    first, second, noise = (drawn.pop(f"rate_{name}") for name in ("mean", "square", "noise"))
+    rates = None
     if priors.has_variance:
         layout = Layout(np.indices(shape)[0].ravel())
-        rates = RateMoments.of_dirichlet(first, second, drawn["alpha"] + len(tally.y), layout)
+        rates = RateMoments.of_dirichlet(
+            first, second, noise, drawn["alpha"] + len(tally.y), layout
+        )
     drawn["n_clusters"] = drawn["n_clusters"].astype(int)
     return _fit(
         "DPMP", tally, priors, drawn, shape, mixing, rates, rng, logs - gammaln(tally.values + 1)

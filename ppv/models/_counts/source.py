@@ -24,6 +24,7 @@ from ppv.models._counts.mixing import Mixing
 STEPS = ("G", "effect")
 EFFECT: Effects = frozenset(["effect"])
 OUTCOMES = 200_000
+MAX_INFLATION = 1000
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ class RateMoments:
 
     @classmethod
     def of_dirichlet(
-        cls, first: Array, second: Array, precision: Array, layout: Layout
+        cls, first: Array, second: Array, noise: Array, precision: Array, layout: Layout
     ) -> "RateMoments":
         """From the moments of each draw's base measure: G itself is integrated out."""
-        mean, spread = layout.average(first[:, None]), second - first**2
-        between = np.square(first - mean.value) + spread / (precision + 1)
+        mean, spread = layout.average(first[:, None]), second - first**2 - noise
+        between = np.square(first - mean.value) + noise + spread / (precision + 1)
         within = spread * precision / (precision + 1)
         return cls(
             mean, layout.average(between[:, None]), layout.average(within[:, None]), Method.EXACT
@@ -57,7 +58,13 @@ class RateMoments:
 
 
 def count_source(
-    model: str, rates: RateMoments, mixing: Mixing, layout: Layout, seed: int, request: Request
+    model: str,
+    rates: RateMoments,
+    mixing: Mixing,
+    layout: Layout,
+    seed: int,
+    y: Array,
+    request: Request,
 ) -> Source:
     request.refuse(
         [*TRACE_ARGUMENTS, "model", "contrast", "coords"],
@@ -92,8 +99,18 @@ def count_source(
             ..., None
         ]
 
+    inflation = rates.within.value.item() / max(y.var(), y.mean(), 1)
+    warning = (
+        f"The predictive variance is {inflation:.2g} times that of the counts. It comes from the "
+        "far tail of the lognormal, which many zeros or an outlier stretch: try `dpmp`, or bound "
+        "sigma."
+    )
     context = Context(
-        "y", tuple(step.name for step in steps), Axes(), (f"A new count under the {model} model.",)
+        "y",
+        tuple(step.name for step in steps),
+        Axes(),
+        (f"A new count under the {model} model.",),
+        warnings=(warning,) if inflation > MAX_INFLATION else (),
     )
     sampled = Source.from_draws(
         context, Draws(layout, 1, knowledge, blocks, outcomes=outcomes), request

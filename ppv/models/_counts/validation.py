@@ -167,6 +167,10 @@ def three_way_cv(
         for name, candidate in track(candidates.items(), len(candidates), "Candidates", progressbar)
     }
     validation = pd.DataFrame(scores, ["log_score", "se"]).T.rename_axis("model")
+    if np.isneginf(validation["log_score"]).all():
+        raise ValueError(
+            "Every candidate gives some count in S2 probability zero. Add one with heavier tails."
+        )
     chosen = validation["log_score"].idxmax()
     fit = fit_candidate(candidates[chosen], np.r_[first, second], rng)
 

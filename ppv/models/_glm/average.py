@@ -199,10 +199,11 @@ def glm_average(
     """
     if not isinstance(frame, pd.DataFrame) or frame.empty:
         raise ValueError("`frame` must be a DataFrame with at least one row.")
+    frame, response = frame.rename(columns=str), str(response)
     family = choice(family, "`family`", FAMILY_LINKS)
     links = [
         choice(link, f"A {family} link", FAMILY_LINKS[family])
-        for link in _names(links or FAMILY_LINKS[family])
+        for link in _names(FAMILY_LINKS[family] if links is None else links)
     ]
     always = _names(always)
     optional = [name for name in _names(predictors) if name not in always]
@@ -278,7 +279,7 @@ def _has(sets: Array, predictors: Array | int) -> Array:
 
 
 def _names(names: str | Sequence[str]) -> list[str]:
-    found = [names] if isinstance(names, str) else list(names)
+    found = [names] if isinstance(names, str) else list(map(str, names))
     if len(set(found)) < len(found):
         raise ValueError(f"The list {listing(found)} repeats a name. Give each once.")
     return found
@@ -291,7 +292,7 @@ def _frame(new_data: Any) -> pd.DataFrame:
     new = pd.DataFrame([dict(new_data)] if single else new_data)
     if not len(new):
         raise ValueError("`new_data` has no rows. Give the predictors' values at which to predict.")
-    return new
+    return new.rename(columns=str)
 
 
 def _axes(new: pd.DataFrame) -> Axes:

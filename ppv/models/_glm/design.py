@@ -47,6 +47,10 @@ def make_design(frame: pd.DataFrame, new: pd.DataFrame, predictors: Sequence[str
             raise ValueError(
                 f"The predictor {name!r} is constant, so it cannot explain anything. Remove it."
             )
+        if old.dtype.kind in "mM":
+            old, fresh = (
+                (times.astype(old.dtype) - old.min()).dt.total_seconds() for times in (old, fresh)
+            )
         if pd.api.types.is_numeric_dtype(old):
             names = [name]
             block = np.r_[

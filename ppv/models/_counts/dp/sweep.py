@@ -11,9 +11,19 @@ from ppv.models._counts.dp import gibbs, moves
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior
 from ppv.models._counts.jit import compiled
 
-# The columns of a chain's record. `rate_mean` and `rate_square` are the first two moments of a
-# new unit's rate with G (and, in the second, mu) integrated out, which steadies their averages.
-COLUMNS = ("mu", "sigma", "alpha", "n_clusters", "rate_mean", "rate_square", "n_atoms")
+# The columns of a chain's record. The three `rate_` ones describe a new unit's rate with G and mu
+# integrated out, which steadies their averages: its mean, its second moment, and the variance
+# of its mean as mu varies.
+COLUMNS = (
+    "mu",
+    "sigma",
+    "alpha",
+    "n_clusters",
+    "n_atoms",
+    "rate_mean",
+    "rate_square",
+    "rate_noise",
+)
 
 
 @compiled
@@ -74,14 +84,15 @@ def _note(
 ) -> None:
     mu, sigma, alpha = hyper[MU], hyper[SIGMA], hyper[ALPHA]
     centre, variance = gibbs.mu_given_atoms(clusters.thetas, hyper, prior)
-    first = alpha * math.exp(mu + sigma**2 / 2)
+    first = alpha * math.exp(centre + (variance + sigma**2) / 2)
     second = alpha * math.exp(2 * (centre + variance + sigma**2))
+    noise = (first / (alpha + size)) ** 2 * math.expm1(variance)
     for k in range(len(clusters.thetas)):
         rate = math.exp(clusters.thetas[k])
         first += clusters.sizes[k] * rate
         second += clusters.sizes[k] * rate**2
-    row[0], row[1], row[2], row[3] = mu, sigma, alpha, len(clusters.thetas)
-    row[4], row[5], row[6] = first / (alpha + size), second / (alpha + size), atoms
+    row[0], row[1], row[2], row[3], row[4] = mu, sigma, alpha, len(clusters.thetas), atoms
+    row[5], row[6], row[7] = first / (alpha + size), second / (alpha + size), noise
 
 
 @compiled
