@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -39,18 +38,25 @@ class Doubt(Enum):
 type Doubts = dict[Doubt, Array]
 
 
+class NotFiniteError(ValueError):
+    """Some draws, or their squares, are NaN or infinite."""
+
+
 class Tile:
     """Draws of a few prediction points, centred so that an offset costs no precision."""
 
     def __init__(self, values: Array, layout: Layout) -> None:
         self.layout = layout
         self.origin = values[layout.weights.argmax()].astype(float)
-        self.values = np.subtract(values, self.origin, order="C")
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.values = np.subtract(values, self.origin, order="C")
+            self.square_sums = layout.product_sums(self.values, self.values)
+        # Checked here, where it is free, and not by another pass over all the draws.
+        if not np.isfinite(self.square_sums).all():
+            raise NotFiniteError(
+                "The target's variance overflows. Rescale it, or decompose its log."
+            )
         self.cell_sums: dict[object, Array] = {}
-
-    @cached_property
-    def square_sums(self) -> Array:
-        return self.layout.product_sums(self.values, self.values)
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,10 @@ class Estimate:
     def error(self) -> Array:
         """The standard error by batch means, or by whole chains where those disagree more."""
         folds = self.deviations.reshape(FOLDS, BATCHES_PER_FOLD, *self.value.shape).sum(axis=1)
-        with np.errstate(over="ignore"):
-            by_batch = np.square(self.deviations).sum(axis=0) * BATCHES / (BATCHES - 1)
-            by_fold = np.square(folds).sum(axis=0) * FOLDS / (FOLDS - 1)
+        by_batch, by_fold = (
+            np.einsum("b...,b...->...", d, d) * len(d) / (len(d) - 1)
+            for d in (self.deviations, folds)
+        )
         return np.sqrt(np.maximum(by_batch, by_fold))
 
     def map(self, linear: Callable[[Array], Array]) -> "Estimate":

@@ -68,13 +68,13 @@ class Grouping:
             tile.cell_sums[self] = sums
         return tile.cell_sums[self]
 
-    def _adder(self) -> sparse.csr_array:
+    def _adder(self) -> sparse.csc_array:
         if self.finer is None:
             entries = self.layout.weights, (self.slots, np.arange(self.layout.size))
-            return sparse.csr_array(entries, shape=(self.weights.size, self.layout.size))
+            return sparse.csc_array(entries, shape=(self.weights.size, self.layout.size))
         slots, first = np.unique(self.finer.slots, return_index=True)
         entries = np.ones(len(slots)), (self.slots[first], slots)
-        return sparse.csr_array(entries, shape=(self.weights.size, self.finer.weights.size))
+        return sparse.csc_array(entries, shape=(self.weights.size, self.finer.weights.size))
 
     def _run_correction(self, by_fold: Array) -> Array:
         """Each cell's true overfitting over what leaving out folds sees of it.

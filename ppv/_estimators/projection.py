@@ -7,7 +7,6 @@ Everything here is already multiplied by the square roots of the weights. Bases 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from ppv._estimators.estimate import FOLDS, Array
 
@@ -52,7 +51,7 @@ class Projection:
         self.grams = np.stack([basis[:, fold] @ basis[:, fold].T for fold in folds])
         # Triangular factors of (I - gram)^-1 serve every leading block of the basis at once.
         factors = np.linalg.cholesky((1 + RIDGE) * np.eye(len(basis)) - self.grams)
-        self.roots = np.stack([dtrtri(factor, lower=True)[0] for factor in factors])
+        self.roots = _invert_lower(factors)
         self.lost = RIDGE * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
 
     def overfit(self, residuals: Array, sizes: Array) -> Array:
@@ -91,3 +90,15 @@ class Projection:
     def _stand_in(self, size: Array | int) -> Array:
         """A feature confined to one fold cannot show its overfitting: the others stand in."""
         return size / np.maximum(size - self.lost[size - 1], 1)
+
+
+def _invert_lower(matrices: Array) -> Array:
+    """Invert triangular matrices by halves. SciPy's routine would wake a second BLAS's threads."""
+    half = matrices.shape[-1] // 2
+    if half < 16:
+        return np.tril(np.linalg.inv(matrices))
+    inverse = np.zeros_like(matrices)
+    inverse[:, :half, :half] = top = _invert_lower(matrices[:, :half, :half])
+    inverse[:, half:, half:] = bottom = _invert_lower(matrices[:, half:, half:])
+    inverse[:, half:, :half] = -bottom @ matrices[:, half:, :half] @ top
+    return inverse

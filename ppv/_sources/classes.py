@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ppv._estimators.draws import Moments
+from ppv._estimators.estimate import Array
 from ppv._messages import suggestion
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample
@@ -46,8 +47,8 @@ def _holds_classes(few: xr.DataArray, dim: Hashable) -> bool:
     return few.sizes[dim] > 1 and bool(adds_up or tied or CLASS_LIKE.fullmatch(str(dim)))
 
 
-def checked_probabilities(block: Moments, classes: int, name: str) -> Moments:
-    values = block.mean.reshape(len(block.mean), -1, classes).astype(float)
+def checked_probabilities(block: Array, classes: int, name: str) -> Moments:
+    values = block.reshape(len(block), -1, classes).astype(float)
     if values.min() < 0 or values.max() > 1:
         raise ValueError(
             f"{name!r} has values outside 0 to 1, so it does not hold probabilities. If they are "
@@ -56,7 +57,7 @@ def checked_probabilities(block: Moments, classes: int, name: str) -> Moments:
     sums = values.sum(axis=-1, keepdims=True)
     worst = sums.flat[np.abs(sums - 1).argmax()]
     if abs(worst - 1) < TOLERANCE:
-        return Moments((values / sums).reshape(block.mean.shape))
+        return Moments((values / sums).reshape(block.shape))
     raise ValueError(
         f"The class probabilities in {name!r} sum to {worst:g}, not 1. Include every class."
     )

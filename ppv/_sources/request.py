@@ -8,9 +8,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppv._estimators.draws import Draws, Measure, Outcomes, tally
+from ppv._estimators.conditioning import NotFiniteError
+from ppv._estimators.draws import Draws, Measure, Outcomes
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import NOTHING, Subset
+from ppv._estimators.tally import tally
 from ppv._results.context import Context
 from ppv._sources.steps import By
 
@@ -90,6 +92,11 @@ class Source:
     @classmethod
     def from_draws(cls, context: Context, draws: Draws, request: Request) -> "Source":
         def ledger(wanted: Sequence[Subset], measure: Measure) -> Ledger:
-            return tally(draws, wanted, measure, request.progressbar)
+            try:
+                return tally(draws, wanted, measure, request.progressbar)
+            except NotFiniteError as error:
+                failure = error
+            draws.check()
+            raise failure
 
         return cls(context, ledger, draws.outcomes and draws.weighted_outcomes, draws.allows)

@@ -62,9 +62,17 @@ class Sample:
         self.template = array.isel(points, drop=True).transpose(*self.dims)
         self.labels = _labels(array, self.dims)
         self.offered = self.size
-        if "draw" in self.labels and (index := _index(self.labels)).is_unique:
+        if (
+            "draw" in self.labels
+            and not _is_grid(array, self.dims)
+            and (index := _index(self.labels)).is_unique
+        ):
             self._keep(index.argsort())
-        for other in others:
+        for other in (
+            other
+            for other in others
+            if prod(other.sizes[d] for d in self.draw_dims(other)) < self.size
+        ):
             labels = _labels(other, self.draw_dims(other))
             if labels.keys() == self.labels.keys() and len(theirs := _index(labels)) < self.size:
                 found = _index(self.labels).isin(theirs)
@@ -117,7 +125,7 @@ class Sample:
 
     def values(self, array: xr.DataArray, name: str) -> Array:
         """All of `array`, with the draws first and then its other dimensions."""
-        return self._read(array, self._rows(array, name), name)
+        return self.checked(self._read(array, self._rows(array, name)), name)
 
     def variable(self, array: xr.DataArray, name: str) -> Variable:
         if not self.draw_dims(array):
@@ -132,13 +140,13 @@ class Sample:
     ) -> Iterator[Array]:
         """(draw, point) blocks of `array`, broadcast over dimensions of these `sizes`.
 
-        An array with none of those dimensions keeps a single column.
+        An array with none of those dimensions keeps a single column. The values are not checked.
         """
         rows, dims = self._rows(array, name), list(sizes)
         ordered = array.transpose(..., *[dim for dim in dims if dim in array.dims])
         for places in partition(list(sizes.values()), max(BLOCK_SIZE // self.size, 1)):
             chosen = dict(zip(dims, places, strict=True))
-            values = self._read(ordered.isel(chosen, missing_dims="ignore"), rows, name)
+            values = self._read(ordered.isel(chosen, missing_dims="ignore"), rows)
             if values.ndim > 1:
                 shape = [place.stop - place.start for place in places]
                 kept = [n if dim in array.dims else 1 for dim, n in zip(dims, shape, strict=True)]
@@ -149,11 +157,13 @@ class Sample:
     def describe(self, row: int) -> str:
         return ", ".join(f"{dim} {labels[row]}" for dim, labels in self.labels.items())
 
-    def _read(self, array: xr.DataArray, rows: Array | slice, name: str) -> Array:
+    def _read(self, array: xr.DataArray, rows: Array | slice) -> Array:
         dims = self.draw_dims(array)
         values = array.transpose(*dims, ...).values
         values = values.reshape(-1, *values.shape[len(dims) :])[rows]
-        values = np.broadcast_to(values, (self.size, *values.shape[1:]))
+        return np.broadcast_to(values, (self.size, *values.shape[1:]))
+
+    def checked(self, values: Array, name: str) -> Array:
         if values.dtype.kind == "f":
             with np.errstate(invalid="ignore", over="ignore"):
                 if np.isfinite(values.sum()):
@@ -239,6 +249,13 @@ def _labels(array: xr.DataArray, dims: Sequence[Hashable]) -> Labels:
         for level in [*levels] if levels else [dim]:
             labels[level] = array[level].values[grid.ravel()]
     return labels
+
+
+def _is_grid(array: xr.DataArray, dims: Sequence[Hashable]) -> bool:
+    """Whether the draws are already in order, as nearly always, which spares building an index."""
+    return "sample" not in dims and all(
+        array.get_index(dim).is_monotonic_increasing for dim in dims
+    )
 
 
 def _index(labels: Labels) -> pd.MultiIndex:

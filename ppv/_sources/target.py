@@ -83,7 +83,7 @@ class Target:
             return
         name = str(self.spread.name or self.spread_kind)
         for mean, spread in zip(means, sample.blocks(self.spread, name, axes.sizes), strict=True):
-            if (lowest := spread.min()) < 0:
+            if (lowest := sample.checked(spread, name).min()) < 0:
                 kind = "standard deviation" if self.spread_kind == "sd" else "variance"
                 raise ValueError(
                     f"`{self.spread_kind}` ({name!r}) is {lowest:g} at "

@@ -65,7 +65,10 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     def moments() -> Iterator[Moments]:
         read = partial(target.blocks, sample, axes)
         if request.classes:
-            return (checked_probabilities(block, classes, target.name) for block in read())
+            return (
+                checked_probabilities(sample.checked(block.mean, target.name), classes, target.name)
+                for block in read()
+            )
         return contrast.blocks(read, sample.size) if contrast else read()
 
     notes = [target.describe(sample.size), *sample.notes]
@@ -93,6 +96,9 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
         lambda _: ({NO_EFFECTS: block} for block in moments()),
         outcomes=None if target.has_moments else lambda: (m.mean[:, None] for m in moments()),
         classes=classes,
+        check=lambda: [
+            sample.checked(b.mean, target.name).size for b in target.blocks(sample, axes)
+        ],
     )
 
 

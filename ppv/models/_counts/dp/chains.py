@@ -42,9 +42,9 @@ class Chain:
             self.rng, self.clusters, self.hyper, self.data, self.prior, draws, thin, self.tries
         )
         if tuning:
-            # Two or three moves for each cluster give the most effective draws in a second.
+            # About two moves for each cluster give the most effective draws in a second.
             self.tries = int(
-                np.clip(2.5 * found[0][:, sweep.COLUMNS.index("n_clusters")].mean(), 10, 200)
+                np.clip(1.8 * found[0][:, sweep.COLUMNS.index("n_clusters")].mean(), 10, 200)
             )
         else:
             self.kept.append(found)
