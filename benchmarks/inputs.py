@@ -25,14 +25,18 @@ def regression(rows: int, predictors: int) -> tuple[pd.DataFrame, list[str]]:
 
 
 def sleepstudy() -> tuple[xr.DataTree, object]:
-    """The model, and 4,000 draws made by jittering the 1,000 in the tests' trace."""
+    """The model, and 4,000 draws from a normal fit to the tests' trace, so nothing is compiled."""
     from benchmarks.timing import ROOT
     from models.sleepstudy import build
 
-    stored, rng = (
-        xr.load_datatree(ROOT / "tests/data/sleepstudy.nc").posterior,
-        np.random.default_rng(0),
-    )
-    posterior = xr.concat([stored.to_dataset()] * 4, "chain").assign_coords(chain=range(8))
-    posterior = posterior.map(lambda v: v * rng.normal(1, 1e-3, v.shape))
+    stored = xr.load_datatree(ROOT / "tests/data/sleepstudy.nc").posterior.to_dataset()
+    stored = stored.drop_vars(["ua", "ub"]).stack(sample=["chain", "draw"], create_index=False)
+    stored = stored.drop_vars(["chain", "draw"])
+    size = stored.sizes["sample"]
+    mix = np.random.default_rng(0).normal(scale=size**-0.5, size=(4, 1000, size))
+    mean = stored.mean("sample")
+    noise = (stored - mean).map(xr.dot, args=[xr.DataArray(mix, dims=["chain", "draw", "sample"])])
+    posterior = (mean + noise).transpose("chain", "draw", ...)
+    posterior = posterior.assign_coords(chain=range(4), draw=range(1000))
+    posterior = posterior.assign(abs(posterior[["tau_a", "tau_b"]]))
     return xr.DataTree.from_dict({"posterior": posterior}), build()
