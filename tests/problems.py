@@ -76,6 +76,9 @@ INDEPENDENT = {
     "scale times offset among 85": plus_noise(85, lambda *z: abs(z[0]) * z[3]),
     "85 irrelevant effects": plus_noise(85, lambda *z: z[3], share=0),
     "slopes by group": slopes_by_group,
+    "a jump in one of two groups": plus_noise(
+        2, lambda a, b: np.sign(a) * (b > 0), lambda z: np.c_[z[:, 0], z[:, 1] > 0]
+    ),
     "slopes in 300 groups": slopes_in_many_groups,
     "1,000 cells": thin_cells,
 }

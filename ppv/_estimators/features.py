@@ -84,10 +84,17 @@ class Features:
         sketch = standardise(np.random.default_rng(0).normal(size=(size, len(rows))) @ rows)
         return sketch if np.linalg.matrix_rank(sketch @ sketch.T, hermitian=True) < size else None
 
-    @property
-    def ladder_is_complete(self) -> bool:
-        """Whether the ladder alone reaches every interaction."""
-        return len(self.ranks) <= 2 and len(self.cells) == 0
+    def smooth_size(self, sizes: Sequence[int]) -> int:
+        """A fit on fewer rows of the ladder than this is smooth, and needs no search.
+
+        It is zero unless the ladder, whose stages have these `sizes`, reaches every interaction.
+        """
+        width, groups = len(self.ranks), len(self.cells) + 1
+        if width <= 2 and groups == 1:
+            return sizes[-2:][0]
+        if width == 1 and not self.thin and 12 * groups <= self.budget:
+            return sizes[0] + 6 * groups
+        return 0
 
     def ladder(self) -> Iterator[Array]:
         """Ever richer additions to the linear terms, as many as the draws support."""

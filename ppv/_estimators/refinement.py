@@ -44,10 +44,9 @@ class Candidates:
         self.dictionary, self.factors = self.simple, len(self.simple)
         width = len(features.ranks)
         if 0 < width <= 2 * MAX_PAIRED:
-            curves = legendre(features.ranks, int(np.clip(400 // width, 3, 40)))
-            curves[0] = np.abs(features.ranks)
-            rows = standardise(curves.reshape(-1, layout.size))
-            self.dictionary = np.vstack([self.simple, rows], dtype="f4")
+            _, *curves = legendre(features.ranks.astype("f4"), int(np.clip(400 // width, 3, 40)))
+            rows = [standardise(curve) for curve in (np.abs(features.ranks), *curves)]
+            self.dictionary = np.vstack([self.simple, *rows], dtype="f4")
             self.factors += width * int(np.clip(80 // width, 1, 10))
 
     @cached_property

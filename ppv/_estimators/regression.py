@@ -65,8 +65,8 @@ class Regression:
         residuals, overfit = self._project(targets, chosen)
 
         searched = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
-        if self.features.ladder_is_complete:
-            wiggly = chosen >= self.sizes[-2:][0]
+        if smooth_size := self.features.smooth_size(self.sizes):
+            wiggly = chosen >= smooth_size
             searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3) > 0)
         misfit = np.zeros_like(searched)
         for point in np.flatnonzero(searched):

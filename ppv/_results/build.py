@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.estimate import Estimate
+from ppv._estimators.estimate import Array, Estimate
 from ppv._estimators.ledger import Ledger, Term
 from ppv._estimators.orders import Order
 from ppv._results.context import RESIDUAL, Context
@@ -42,6 +42,16 @@ def order_free(ledger: Ledger, context: Context) -> xr.Dataset:
     return _dataset(ledger, context, ledger.shapley(count), names, labels, notation, "variance")
 
 
+def term_columns(terms: Sequence[Term], total: Estimate, quantity: str) -> dict[str, Array]:
+    """Values, shares and their errors, a term at a time because batch deviations are bulky."""
+    rows = []
+    for term in terms:
+        share = term.estimate / total
+        rows.append((term.estimate.value, term.estimate.error, share.value, share.error))
+    names = (quantity, "mcse", "share", "share_mcse")
+    return dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))
+
+
 def _dataset(
     ledger: Ledger,
     context: Context,
@@ -52,14 +62,10 @@ def _dataset(
     quantity: str,
 ) -> xr.Dataset:
     names, total = [*steps, RESIDUAL], ledger.total
-    values = Estimate.stack([term.estimate for term in terms])
-    shares = values / Estimate.stack([total])
+    columns = term_columns(terms, total, quantity)
     dataset = context.axes.dataset(
-        {
-            quantity: (["term"], values.value),
-            "mcse": (["term"], values.error),
-            "share": (["term"], shares.value),
-            "share_mcse": (["term"], shares.error),
+        {name: (["term"], column) for name, column in columns.items()}
+        | {
             "total": ([], total.value),
             "total_mcse": ([], total.error),
         }
@@ -77,7 +83,7 @@ def _dataset(
         "warnings": "\n".join(warnings_for(ledger, context, parts)),
         "format_version": FORMAT_VERSION,
     }
-    if quantity != "covariance" and np.any(shares.value < -1e-12):
+    if quantity != "covariance" and np.any(columns["share"] < -1e-12):
         dataset.attrs["notes"] = "\n".join([*context.notes, NEGATIVE_NOTE])
     return dataset
 

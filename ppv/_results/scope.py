@@ -119,14 +119,7 @@ class Scope(Stored):
                 rows.append((" > ".join(names), name, places.setdefault(parts, len(places))))
         order_names, term_names, row_places = map(np.array, zip(*rows, strict=True))
         terms = [ledger.gain(*p) if len(p) == 2 else ledger.residual(*p) for p in places]
-        values = Estimate.stack([term.estimate for term in terms])
-        shares = values / Estimate.stack([ledger.total])
-        columns = {
-            "variance": values.value,
-            "mcse": values.error,
-            "share": shares.value,
-            "share_mcse": shares.error,
-        }
+        columns = build.term_columns(terms, ledger.total, "variance")
         methods = np.array([max(ledger.methods[known] for known in p).label for p in places])
         table = context.axes.dataset({k: (["term"], v[row_places]) for k, v in columns.items()})
         table["method"] = ("term", methods[row_places])

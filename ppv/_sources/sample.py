@@ -14,8 +14,8 @@ from ppv._estimators.layout import MIN_DRAWS, Layout
 from ppv._estimators.variables import Variable, classify
 from ppv._messages import listing, suggestion
 
-# How many values are read at once: 128 MB in single precision.
-BLOCK_SIZE = 2**25
+# How many values are read at once: 64 MB in single precision.
+BLOCK_SIZE = 2**24
 
 type Labels = dict[Hashable, Array]
 
