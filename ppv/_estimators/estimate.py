@@ -31,11 +31,6 @@ class Estimate:
         return cls(value, np.broadcast_to(error, (BATCHES, *np.shape(value))))
 
     @classmethod
-    def from_replicates(cls, value: Array, replicates: Array) -> Self:
-        """A value that is, to first order, the average of `BATCHES` independent replicates."""
-        return cls(value, (replicates - replicates.mean(axis=0)) / BATCHES)
-
-    @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Join estimates along their last axis."""
         return cls(

@@ -8,7 +8,8 @@ from ._counts.priors import Gamma, HalfNormal, InverseGammaVariance, Normal
 from ._counts.pymc_models import dpmp_model, fep_model, rep_model
 from ._counts.validation import ThreeWayResult, three_way_cv, three_way_sizes, three_way_split
 from ._data import load_data
-from ._glm.average import GLMAverage, glm_average
+from ._glm.average import GLMAverage
+from ._glm.fitting import glm_average
 
 __all__ = [
     "ClosedForm",

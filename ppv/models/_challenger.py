@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from ppv._results.context import Axes
 from ppv.models._checks import choice, numbers
 from ppv.models._data import load_data
-from ppv.models._glm.average import GLMAverage, glm_average
+from ppv.models._glm.average import GLMAverage
+from ppv.models._glm.fitting import glm_average
 
 RINGS = 6
 NAMED_LISTS = {

@@ -1,37 +1,29 @@
-"""`glm_average`, and what it returns."""
+"""A fitted average of generalised linear models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from ppv._estimators.estimate import Array, Estimate
-from ppv._messages import listing, suggestion, warn
+from ppv._estimators.estimate import Array
 from ppv._results.context import Axes
-from ppv._sources.averages import weights as weighing
 from ppv._sources.averages.average import ModelAverage
 from ppv._sources.averages.members import Opened, Tabulated
-from ppv._sources.request import Request, Seed
+from ppv._sources.request import Request
 from ppv._sources.steps import Parsed
-from ppv.models._checks import choice, numbers, whole_numbers
-from ppv.models._glm.design import NO_VARIABLES, Design, column, make_design, variable_sets
+from ppv.models._checks import choice
+from ppv.models._glm.design import (
+    Design,
+    includes,
+    set_name,
+)
 from ppv.models._glm.gaussian import GaussianModels
 
 if TYPE_CHECKING:
-    from ppv.models._glm.importance import Counts, SampledModels
-
-FAMILY_LINKS = {
-    "binomial": ("logit", "cloglog", "probit"),
-    "poisson": ("log",),
-    "gaussian": ("identity",),
-}
-MAX_MODELS = {"binomial": 3 * 2**12, "poisson": 2**13, "gaussian": 2**20}
-# The efficiency below which importance sampling is doubted, for a model with this much weight.
-MIN_EFFICIENCY, MATERIAL_WEIGHT = 0.05, 0.01
+    from ppv.models._glm.importance import SampledModels
 
 
 @dataclass(frozen=True)
@@ -75,7 +67,7 @@ class GLMAverage(ModelAverage):
         """The posterior probability that each predictor is in the model."""
         predictors, weights = self._members.design.predictors, self.weights.to_numpy()
         found = [
-            weights @ _has(self._members.sets[self._rows], place)
+            weights @ includes(self._members.sets[self._rows], place)
             for place in range(len(predictors))
         ]
         return pd.Series(
@@ -109,7 +101,7 @@ class GLMAverage(ModelAverage):
         optional = members.design.predictors[members.always :]
         named = {
             "link": link,
-            "variables": None if variables is None else _set_name(variables, optional),
+            "variables": None if variables is None else set_name(variables, optional),
         }
         rows = self.sel(
             **{factor: level for factor, level in named.items() if level is not None}
@@ -119,256 +111,7 @@ class GLMAverage(ModelAverage):
         coords = {dim: members.axes.coords[dim].values for dim in members.axes.sizes}
         with pm.Model(coords=coords, model=None) as model:
             mean = members.engine.build(
-                pm, rows[0], _has(members.sets[rows[0]], members.design.owners)
+                pm, rows[0], includes(members.sets[rows[0]], members.design.owners)
             )
             pm.Deterministic(members.targets[0], mean if coords else mean[0], dims=tuple(coords))
         return model
-
-
-def glm_average(
-    frame: pd.DataFrame,
-    response: str,
-    predictors: Sequence[str],
-    *,
-    family: str,
-    new_data: Any,
-    links: str | Sequence[str] | None = None,
-    trials: str | int | None = None,
-    offset: str | None = None,
-    always: Sequence[str] = (),
-    models: Sequence[tuple[str, str | Sequence[str]]] | None = None,
-    prior: float | Mapping[tuple[str, str], float] = 0.5,
-    intercept_sd: float = 5.0,
-    slope_sd: float = 2.5,
-    g: float | None = None,
-    draws: int | None = None,
-    random_seed: Seed = 0,
-    progressbar: bool = True,
-) -> GLMAverage:
-    """Average a generalised linear model over its links and over subsets of its predictors.
-
-    The weights are posterior probabilities, from each model's evidence. The targets are ``mu``,
-    the mean (for a binomial, the probability), and ``y``, the outcome. The limit is 1,048,576
-    Gaussian models, 8,192 Poisson or 12,288 binomial.
-
-    Parameters
-    ----------
-    frame : DataFrame
-    response : str
-    predictors : list of str
-        Columns that may be in or out. Each is standardised; one that is not numeric enters as
-        indicators, all together.
-    family : {"binomial", "poisson", "gaussian"}
-    new_data : DataFrame or mapping
-        The rows at which to predict.
-    links : str or list of str, optional
-        For a binomial, some of "logit", "cloglog" and "probit". By default all three.
-    trials : str or int, optional
-        For a binomial, the number of trials or the column that has it. By default 1.
-    offset : str, optional
-        A column that is added to a binomial or Poisson linear predictor, such as log exposure.
-    always : list of str, optional
-        Predictors that every model has.
-    models : list of (link, variables), optional
-        Average over these alone, such as ``[("logit", "a+b"), ("probit", "none")]``.
-    prior : float or mapping, default 0.5
-        The prior probability that each predictor is in (0.5 makes all models equally likely),
-        or a probability for each ``(link, variables)``.
-    intercept_sd, slope_sd : float
-        For a binomial or Poisson, the sd of the normal priors, on the standardised predictors.
-    g : float, optional
-        For a Gaussian, Zellner's g. By default the number of rows. The intercept is flat and the
-        scale has Jeffreys' prior.
-    draws : int, optional
-        Importance draws for the most probable binomial or Poisson model; others get fewer.
-    random_seed : int, default 0
-    progressbar : bool, default True
-
-    Returns
-    -------
-    GLMAverage
-
-    Examples
-    --------
-    >>> data = ppv.models.load_data("sleepstudy")
-    >>> average = ppv.models.glm_average(
-    ...     data, "Reaction", ["Days"], family="gaussian", new_data={"Days": [9]}
-    ... )
-    >>> average.inclusion.round(3).to_dict()
-    {'Days': 1.0}
-    """
-    if not isinstance(frame, pd.DataFrame) or frame.empty:
-        raise ValueError("`frame` must be a DataFrame with at least one row.")
-    frame, response = frame.rename(columns=str), str(response)
-    family = choice(family, "`family`", FAMILY_LINKS)
-    links = [
-        choice(link, f"A {family} link", FAMILY_LINKS[family])
-        for link in _names(FAMILY_LINKS[family] if links is None else links)
-    ]
-    always = _names(always)
-    optional = [name for name in _names(predictors) if name not in always]
-    if response in [*always, *optional]:
-        raise ValueError(f"The response {response!r} is among the predictors. Remove it from them.")
-    if (count := len(links) * 2 ** len(optional)) > MAX_MODELS[
-        "gaussian" if models else family
-    ] or len(always) > 40:
-        raise ValueError(
-            f"{len(optional)} predictors and {len(links)} links make {count:,} models; the limit "
-            f"is {MAX_MODELS[family]:,}. Drop predictors, or move up to 40 of them to `always`."
-        )
-    new = _frame(new_data)
-    design = make_design(frame, new, [*always, *optional])
-    levels, sets = _model_list(links, optional, models)
-    log_prior = _log_prior(prior, levels, sets)
-
-    y = column(frame, response, "the data")
-    # From here on a set has a bit for every predictor, those that are always in first.
-    included = (sets << len(always)) | (2 ** len(always) - 1)
-    engine: GaussianModels | SampledModels
-    if family == "gaussian":
-        if trials is not None or offset is not None:
-            raise ValueError(
-                "`trials` and `offset` do not apply to a Gaussian. Subtract an offset from the "
-                "response."
-            )
-        strength = len(frame) if g is None else float(numbers(g, "`g`", above=0))
-        engine = GaussianModels(
-            design, numbers(y, f"The response {response!r}"), len(always), sets, strength
-        )
-    else:
-        from ppv.models._glm import importance
-
-        engine = importance.SampledModels(
-            design,
-            _counts(frame, new, y, family, trials, offset),
-            list(levels["link"]),
-            _has(included[:, None], design.owners),
-            (
-                float(numbers(intercept_sd, "`intercept_sd`", above=0)),
-                float(numbers(slope_sd, "`slope_sd`", above=0)),
-            ),
-            log_prior,
-            draws and int(whole_numbers(draws, "`draws`", least=1)),
-            np.random.default_rng(random_seed),
-            progressbar,
-        )
-    weights = weighing.Weights(
-        Estimate(engine.log_evidence.value + log_prior, engine.log_evidence.deviations),
-        "by evidence",
-    )
-    result = GLMAverage(
-        ("link", "variables"),
-        levels,
-        weights,
-        GLMs(engine, design, len(always), included, _axes(new)),
-    )
-    if "efficiency" in engine.diagnostics:
-        poor = result.diagnostics.query(
-            "efficiency < @MIN_EFFICIENCY and weight > @MATERIAL_WEIGHT"
-        )
-        if len(poor):
-            warn(
-                f"Importance sampling is poor for {listing(map('/'.join, poor.index), 3)}; see "
-                "`.diagnostics`. Raise `draws`, lower `slope_sd`, or sample `.pymc_model()`."
-            )
-    return result
-
-
-def _has(sets: Array, predictors: Array | int) -> Array:
-    return sets >> predictors & 1 == 1
-
-
-def _names(names: str | Sequence[str]) -> list[str]:
-    found = [names] if isinstance(names, str) else list(map(str, names))
-    if len(set(found)) < len(found):
-        raise ValueError(f"The list {listing(found)} repeats a name. Give each once.")
-    return found
-
-
-def _frame(new_data: Any) -> pd.DataFrame:
-    single = isinstance(new_data, Mapping | pd.Series) and not any(
-        np.ndim(v) for _, v in new_data.items()
-    )
-    new = pd.DataFrame([dict(new_data)] if single else new_data)
-    if not len(new):
-        raise ValueError("`new_data` has no rows. Give the predictors' values at which to predict.")
-    return new.rename(columns=str)
-
-
-def _axes(new: pd.DataFrame) -> Axes:
-    labels = new.index.map(str) if new.index.nlevels > 1 else new.index
-    dim = str(new.index.name or "obs")
-    return Axes({dim: len(new)}, {dim: xr.Variable(dim, np.asarray(labels))})
-
-
-def _set_name(variables: str | Sequence[str], optional: Sequence[str]) -> str:
-    if isinstance(variables, str):
-        variables = [variables] if variables in optional else variables.split("+")
-    for name in set(variables) - {*optional, "", NO_VARIABLES}:
-        raise ValueError(f"{name!r} is not an optional predictor. {suggestion(name, optional)}")
-    return "+".join(name for name in optional if name in variables) or NO_VARIABLES
-
-
-def _model_list(
-    links: Sequence[str], optional: Sequence[str], models: Any
-) -> tuple[pd.DataFrame, Array]:
-    names = variable_sets(optional)
-    if models is None:
-        levels = pd.DataFrame(
-            {"link": np.repeat(links, len(names)), "variables": names * len(links)}
-        )
-        return levels, np.tile(np.arange(len(names)), len(links))
-    pairs = [
-        (choice(link, "A link in `models`", links), _set_name(chosen, optional))
-        for link, chosen in models
-    ]
-    if not pairs or len(set(pairs)) < len(pairs):
-        raise ValueError("`models` must list one or more (link, variables) pairs, each once.")
-    levels = pd.DataFrame(pairs, columns=["link", "variables"])
-    return levels, pd.Index(names).get_indexer(levels["variables"])
-
-
-def _log_prior(prior: Any, levels: pd.DataFrame, sets: Array) -> Array:
-    if isinstance(prior, Mapping | pd.Series):
-        given = weighing.by_name(prior, list(levels.itertuples(index=False, name=None)), "prior")
-        return weighing.Weights.fixed(weighing.checked(given, "`prior`"), "").logs.value
-    if not 0 < prior < 1:
-        raise ValueError(
-            f"`prior` must lie strictly between 0 and 1; got {prior}. Use `always` for a certainty."
-        )
-    return np.bitwise_count(sets) * np.log(prior / (1 - prior))
-
-
-def _counts(
-    frame: pd.DataFrame,
-    new: pd.DataFrame,
-    y: pd.Series,
-    family: str,
-    trials: Any,
-    offset: str | None,
-) -> "Counts":
-    from ppv.models._glm.importance import Counts
-
-    def read(given: Any, check: Any, argument: str) -> list[Array]:
-        tables = ((frame, "the data"), (new, "`new_data`"))
-        columns = [
-            column(t, given, name) if isinstance(given, str) else np.full(len(t), given)
-            for t, name in tables
-        ]
-        return [check(values, argument) for values in columns]
-
-    counts = whole_numbers(y, f"The response {y.name!r}")
-    offsets = read(offset or 0, numbers, "`offset`")
-    if family == "poisson":
-        if trials is not None:
-            raise ValueError(
-                "`trials` does not apply to a Poisson. For exposure, pass its log as `offset`."
-            )
-        return Counts(counts, None, offsets[0], None, offsets[1])
-    sizes = read(1 if trials is None else trials, whole_numbers, "`trials`")
-    if (over := counts > sizes[0]).any():
-        raise ValueError(
-            f"In row {frame.index[over.argmax()]!r}, {y.name!r} is {counts[over][0]:g} out of "
-            f"{sizes[0][over][0]:g} trials. Pass the number of trials as `trials`."
-        )
-    return Counts(counts, sizes[0], offsets[0], sizes[1], offsets[1])

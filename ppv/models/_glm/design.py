@@ -96,3 +96,17 @@ def variable_sets(names: Sequence[str]) -> list[str]:
             f"The names {listing(names)} make sets such as 'a+b' or 'none' ambiguous. Rename them."
         )
     return sets
+
+
+def set_name(variables: str | Sequence[str], optional: Sequence[str]) -> str:
+    """The name of a set of predictors, in whatever order or form it is given."""
+    if isinstance(variables, str):
+        variables = [variables] if variables in optional else variables.split("+")
+    for name in set(variables) - {*optional, "", NO_VARIABLES}:
+        raise ValueError(f"{name!r} is not an optional predictor. {suggestion(name, optional)}")
+    return "+".join(name for name in optional if name in variables) or NO_VARIABLES
+
+
+def includes(sets: Array, predictors: Array | int) -> Array:
+    """Whether each set of predictors, written as bits, has those at these places."""
+    return sets >> predictors & 1 == 1
