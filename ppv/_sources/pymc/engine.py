@@ -68,10 +68,14 @@ class Engine:
             return self.quadrature.blocks(wanted, unit)
         return iter([{known: self.simulated(known) for known in sorted(wanted, key=sorted)}])
 
-    def effect_variables(self, known: Effects) -> list[Variable]:
-        """The values that the `known` effects take in their layer, one new group of each."""
+    def effect_variables(self, known: Effects, centred: Effects) -> list[Variable]:
+        """The values that the `known` effects take in their layer, one new group of each.
+
+        An offset among `centred` stands for its whole effect; any other is taken as it is.
+        """
         assert self.quadrature is not None
-        rewritten = with_noises([self.centred[name].value for name in sorted(known)], self.redrawn)
+        values = [self.centred[n].value if n in centred else self.redrawn[n] for n in sorted(known)]
+        rewritten = with_noises(values, self.redrawn)
         assert rewritten is not None
         noises = self.quadrature.noises(self.quadrature.sampled[:, None])
         found = Batched(rewritten[0], self.parameters, rewritten[1])({**self.values, **noises})

@@ -228,7 +228,8 @@ class ModelReader:
 
         def variables() -> list[Variable]:
             found = [*map(self.variable, names), *(self.arrays[id(a)] for a in step.arrays)]
-            return found + self.engine.effect_variables(effects) if effects else found
+            centred = self._effects([n for n in step.variables if n not in self.new])
+            return found + self.engine.effect_variables(effects, centred) if effects else found
 
         given = [graph.variables[name] for name in names if name in graph.variables]
         unknown = set(graph.roots(prediction.drivers, [*self.new, prediction.name], given))
