@@ -98,6 +98,12 @@ def test_scope_with_a_plot(run, tmp_path, name):
     assert (tmp_path / name).stat().st_size > 5000
 
 
+def test_saved_result_is_not_taken_for_a_trace(run, tmp_path):
+    ppv.models.two_way_anova(2, 2).to_netcdf(path := tmp_path / "result.nc")
+    status, _, errors = run(path)
+    assert status == 1 and "saved result" in errors
+
+
 def test_thousands_marks_and_exact_labels(run):
     text = "m;mean;sd;weight\nAa;1.000,5;1;0,5\nAA;1 004,5;1;0,5\n"
     assert variances(run(text, "--exact-labels", "--format", "csv")[1]) == {"m": 4, "residual": 1}

@@ -93,10 +93,31 @@ def test_new_subject_before_the_parameters(sleep):
     assert_terms(result.sel(obs=0), {"subject": 4425, "parameters": 273, "residual": 670})
 
 
+@pytest.mark.parametrize(("step", "explained"), [("z", 4), ("u", 16 / 3), ("g", 16 / 3)])
+def test_new_offset_alone_says_less_than_its_effect(rng, step, explained):
+    """With tau uniform on (0, 4), E[y | z] is 2 z, and E[y | u] is u."""
+    with pm.Model(coords={"g": range(3)}) as model:
+        u = pm.Deterministic("u", pm.Uniform("tau", 0, 4) * pm.Normal("z", dims="g"), dims="g")
+        pm.Normal("y", u[0], 1)
+    data = draws(tau=rng.uniform(0, 4, N))
+    result = ppv.decompose(data, "y", [step], model=model, new="g", random_seed=0)
+    assert_terms(result, {step: explained, "residual": 19 / 3 - explained})
+    assert result.mcse[0] < 0.25
+
+
+def test_observed_rows_keep_their_predictors_as_coordinates(sleep):
+    tree, model = sleep
+    result = ppv.decompose(tree, model=model)
+    np.testing.assert_array_equal(result.total["days"], np.tile(range(10), 18))
+    assert not np.shares_memory(result.total["days"].values, model["days"].get_value(borrow=True))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"new_data": {"days": [9], "s": [18]}}, "out of range.*18"),
+        ({"new_data": {"days": [9], "s": [18]}}, "out of range.*18.*see 's'"),
+        ({"new_data": {"days": [9], "s": [18]}, "new": "subject"}, "not the next unused"),
+        ({"by": ["subject"]}, "the dimension 'subject'"),
         ({"new_data": {"days": [9], "s": [-1]}}, "out of range.*-1"),
         ({"new_data": {"days": [9], "s": [0.5]}}, "0.5"),
         ({"new_data": {"days": [9], "s": ["new"]}}, "needs numbers"),

@@ -79,3 +79,12 @@ def test_results_are_frozen(data):
 def test_bad_orders(data, order, message):
     with pytest.raises(KeyError, match=message):
         ppv.scope(data, "y", by=["link", "x"])[order]
+
+
+def test_shares_shown_for_many_points_are_those_of_the_averaged_terms():
+    """Half the points are all noise and the rest all signal, with nine times the variance."""
+    signal = np.outer(np.resize([-3.0, 3.0], 400), [0, 1] * 10)
+    data = xr.Dataset({"mu": (["draw", "obs"], signal), "sd": ("obs", [1.0, 0.0] * 10)})
+    text = repr(ppv.decompose(data, mean="mu", sd="sd"))
+    assert "90.0%" in text and "10.0%" in text
+    assert "0.0%" not in repr(ppv.decompose(data * 0, mean="mu", sd="sd"))

@@ -180,6 +180,7 @@ def shifted(fit):
             "inf, at chain 1, draw 7",
         ),
         (lambda t: ppv.decompose(t, t.posterior.g.astype(str), ["a"]), "decompose_entropy"),
+        (lambda t: ppv.assess(ppv.decompose(t, "y", ["a"])), "not a result"),
         (lambda t: ppv.decompose("trace.nc", "y", ["a"]), "open_datatree"),
         (lambda t: ppv.decompose(pd.DataFrame({"draw": [1, 1]}), "y", ["a"]), "several rows"),
     ],

@@ -77,6 +77,8 @@ def _open(arguments: argparse.Namespace) -> tuple[Any, list[str]]:
             raise ValueError(
                 f"{path} is not a readable netCDF file or Zarr store.{hint}"
             ) from error
+        if "format_version" in tree.attrs and "term" in tree.coords:
+            raise ValueError(f"{path} is a saved result, not a trace. Name the file of draws.")
         return tree, [str(name) for node in tree.subtree for name in node.data_vars]
     steps = arguments.by or ()
     given = [

@@ -13,8 +13,8 @@ from ppv._results.doubts import warnings_for
 
 FORMAT_VERSION = 1
 NEGATIVE_NOTE = (
-    "A term below zero is Monte Carlo noise around a small true value. It is left as estimated, "
-    "so that the terms stay unbiased and add up."
+    "Where a term is below zero, that is Monte Carlo noise around a small true value. It is left "
+    "as estimated, so that the terms stay unbiased and add up."
 )
 
 

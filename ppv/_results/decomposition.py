@@ -85,9 +85,13 @@ class Terms(Stored):
 
     def _average_table(self, axes: Axes) -> Table:
         sizes = " x ".join(f"{size} {dim}" for dim, size in axes.sizes.items())
-        data = self.dataset.mean(list(axes.sizes))
+        dims = list(axes.sizes)
+        # Weighting by the total makes each share that of the averaged terms.
+        weights = self.total / self.total.sum()
+        shares = (self.dataset[["share", "share_mcse"]] * weights).sum(dims, min_count=1)
+        data = self.dataset.mean(dims).assign(shares.where(np.isfinite(self.total.sum())))
         caption = (
-            f"Each column averaged over {sizes}: total {number(float(data['total']))}. "
+            f"Averaged over {sizes}: total {number(float(data['total']))}. "
             "Use .summary() or .sel() for single points."
         )
         return self._table(caption, data)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Self
 
 import pandas as pd
@@ -38,9 +39,14 @@ class Trace:
             known = data.name in TARGET_GROUPS + PRIOR_GROUPS
             groups = {str(data.name) if known else "posterior": data.to_dataset()}
         else:
+            hint = (
+                "Open a file with `xarray.open_datatree` first."
+                if isinstance(data, str | PathLike)
+                else "Pass the draws first, not a result; a model goes in `model=`."
+            )
             raise TypeError(
                 f"Expected a trace (DataTree, Dataset or DataFrame) or a ModelAverage, but got "
-                f"{type(data).__name__}. Open a file with `xarray.open_datatree` first."
+                f"{type(data).__name__}. {hint}"
             )
         library = groups.get("posterior", xr.Dataset()).attrs.get("inference_library", "")
         return cls(groups, mixed="stan" in str(library).lower())
@@ -79,8 +85,8 @@ class Trace:
         hint = suggestion(name, self.names(*groups))
         if name in self.names("observed_data"):
             hint = (
-                "It is observed, but has no predictive draws: pass `model=`, or run "
-                "`pm.sample_posterior_predictive` first."
+                "It is observed, but has no predictive draws: add them with "
+                "`pm.sample_posterior_predictive`, or in Python pass `model=`."
             )
         raise ValueError(
             f"{argument} names {name!r}, which is not in {' or '.join(groups)}. {hint}"

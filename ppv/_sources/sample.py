@@ -128,6 +128,11 @@ class Sample:
         return self.checked(self._read(array, self._rows(array, name)), name)
 
     def variable(self, array: xr.DataArray, name: str) -> Variable:
+        if not self.draw_dims(array) and array.dims == (name,):
+            raise ValueError(
+                f"`by` names the dimension {name!r}. Name a variable that lies along it; or, for "
+                f"a new group, pass `model=` and new={name!r}."
+            )
         if not self.draw_dims(array):
             raise ValueError(
                 f"{name!r} does not vary over the draws: its dimensions are {listing(array.dims)}, "

@@ -151,8 +151,8 @@ def _only_outcome(trace: Trace, group: str | None) -> str:
     outcomes = trace.names(*[name for name in groups if name in PREDICTIVE_GROUPS])
     if len(outcomes) != 1:
         raise ValueError(
-            "Name the target, or give `mean` with `sd` or `var`, or pass `model=`. The candidates "
-            f"are {listing(trace.names(*groups), 30)}."
+            "Name the target, or give `mean` with `sd` or `var`, or in Python pass `model=`. The "
+            f"candidates are {listing(trace.names(*groups), 30)}."
         )
     return outcomes[0]
 

@@ -118,8 +118,8 @@ def _steps(trace: Trace, target: Target, request: Request) -> list[Step]:
     if request.by is None and not (target.has_moments or request.classes):
         candidates = [name for name in trace.names(target.parameters) if name != target.name]
         raise ValueError(
-            f"Say what to condition on with `by`, outermost first, or pass `model=`. The "
-            f"candidates are {listing(candidates, 30)}."
+            "Say what to condition on with `by`, outermost first, or in Python pass `model=`. "
+            f"The candidates are {listing(candidates, 30)}."
         )
     return parse([...] if request.by is None else request.by)
 

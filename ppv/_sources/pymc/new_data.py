@@ -202,6 +202,7 @@ def _checked(value: Any, variable: SharedVariable) -> Array:
     if cast.dtype.kind != "f" and (cast != array).any():
         raise ValueError(
             f"`new_data[{name!r}]` holds {array[cast != array][0]}, but the model stores it as "
-            f"{variable.dtype}, which would change it. Create the `pm.Data` from floats."
+            f"{variable.dtype}, which would change it. Give a whole number or, unless it is an "
+            "index, create the `pm.Data` from floats."
         )
     return cast

@@ -1,5 +1,6 @@
 """The shape and labels of a prediction, and the checks that new data fit the model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,16 +37,26 @@ def _check_lengths(
 ) -> None:
     """Raise if new data leave other data at their old length."""
     reached = set(ancestors(tensors, blockers=given))
-    for name, variable in graph.variables.items():
-        if variable in reached and hasattr(variable, "get_value") and name not in data.data:
-            for dim, size in zip(
-                graph.dims[name], variable.get_value(borrow=True).shape, strict=False
-            ):
-                if dim in data.changed and size != data.lengths[dim]:
-                    raise ValueError(
-                        f"`new_data` gives {dim!r} length {data.lengths[dim]}, but {name!r} still "
-                        f"has its {size} old values. Add {name!r} to `new_data`."
-                    )
+    stale = {
+        name: (dim, size)
+        for name, values in _own_data(graph, reached, data).items()
+        for dim, size in zip(graph.dims[name], values.shape, strict=False)
+        if dim in data.changed and size != data.lengths[dim]
+    }
+    for name, (dim, size) in stale.items():
+        raise ValueError(
+            f"`new_data` gives {dim!r} length {data.lengths[dim]}, but {name!r} still has its "
+            f"{size} old values. Add {listing(stale)} to `new_data`."
+        )
+
+
+def _own_data(graph: Graph, reached: set[Tensor], data: NewData) -> dict[str, Array]:
+    """The model's data that are `reached`, and that new data leave as they are."""
+    return {
+        name: variable.get_value(borrow=True)
+        for name, variable in graph.variables.items()
+        if variable in reached and hasattr(variable, "get_value") and name not in data.data
+    }
 
 
 def probe(
@@ -69,8 +80,10 @@ def probe(
         if kind(tensor) in ("AdvancedSubtensor", "Subtensor")
         and graph.replaced.intersection(ancestors(tensor.owner.inputs[1:], blockers=stops))
     ]
+    indices = [index for tensor in lookups for index in tensor.owner.inputs[1:]]
+    behind = set(ancestors(indices, blockers=stops))
+    indexing = [name for name in data.data if graph.variables[name] in behind]
     for name, value in data.data.items():
-        indices = [index for tensor in lookups for index in tensor.owner.inputs[1:]]
         if value.min() < 0 and any(_is_copy(index, graph.variables[name]) for index in indices):
             raise ValueError(_out_of_range(f"{name!r} holds {value.min()}"))
     outputs = [*(prediction.moments or ()), *filter(is_checkable, lookups)]
@@ -79,8 +92,9 @@ def probe(
             : len(prediction.moments or ())
         ]
     except IndexError as error:
+        detail = re.sub(r"axis \d+ with ", "", str(error).splitlines()[0])
         raise ValueError(
-            _out_of_range(str(error).splitlines()[0].replace("for axis 2 with", "for"))
+            _out_of_range(f"{detail} (see {listing(indexing or data.data)})")
         ) from error
     except (ValueError, AssertionError) as error:
         if not data.data:
@@ -120,7 +134,9 @@ def target_axes(
         coords[dim] = xr.Variable(
             dim, np.asarray(index.map(str) if isinstance(index[0], tuple) else index)
         )
-    for name, value in data.data.items():
+    stops = [graph.variables[name] for name in prediction.parameters]
+    reached = set(ancestors(prediction.moments or [outcome], blockers=stops))
+    for name, value in (_own_data(graph, reached, data) | data.data).items():
         own = graph.dims[name]
         if (
             len(own) == 1
@@ -140,5 +156,6 @@ def _is_copy(tensor: Tensor, variable: Tensor) -> bool:
 def _out_of_range(detail: str) -> str:
     return (
         f"An index in `new_data` is out of range: {detail}. Levels count from 0. For a new group, "
-        "pass `new=` with its dimension and give it index 0."
+        "pass `new=` with its dimension and give it index 0, not the next unused one: with `new=`, "
+        "every level is a new group."
     )
