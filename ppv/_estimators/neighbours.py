@@ -26,7 +26,8 @@ class Neighbours:
         found, distances = [], []
         for own, other in (halves, halves[::-1]):
             tree = other if len(features.ranks) <= 3 else other[:: -(-len(other) // MAX_TREE)]
-            distance, place = KDTree(places[tree]).query(places[own], eps=0.5)
+            index = KDTree(places[tree], balanced_tree=False)
+            distance, place = index.query(places[own], eps=0.5)
             found.append(tree[place])
             distances.append(distance)
         # A copy of the same draw, as after resampling, shares its noise too.

@@ -32,15 +32,16 @@ def orthonormalise(rows: Array, basis: Array, tolerance: float = 1e-9) -> Array:
     return rows
 
 
-def nest(first: Array, additions: Iterable[Array]) -> tuple[Array, list[int]]:
-    """Extend an orthonormal basis block by block. Returns it, and its size at each stage."""
-    basis, sizes = first, [len(first)]
+def nest(first: Array, additions: Iterable[Array], room: int) -> tuple[Array, list[int]]:
+    """Extend an orthonormal basis by at most `room` rows. Returns it and its size at each stage."""
+    basis, sizes = np.empty((len(first) + room, first.shape[1])), [len(first)]
+    basis[: len(first)] = first
     for rows in additions:
-        added = orthonormalise(rows, basis)
+        added = orthonormalise(rows, basis[: sizes[-1]])
         if len(added):
-            basis = np.vstack([basis, added])
-            sizes.append(len(basis))
-    return basis, sizes
+            basis[sizes[-1] :][: len(added)] = added
+            sizes.append(sizes[-1] + len(added))
+    return basis[: sizes[-1]], sizes
 
 
 class Projection:

@@ -34,7 +34,8 @@ class Regression:
         first = roots[None]
         if features.linear is not None:
             first = np.vstack([first, orthonormalise(features.linear * roots, first, 1e-14)])
-        basis, self.sizes = nest(first, (rows * roots for rows in features.ladder()))
+        ladder = (rows * roots for rows in features.ladder())
+        basis, self.sizes = nest(first, ladder, features.budget)
         self.projection = Projection(basis, layout.folds)
         self.neighbours = Neighbours(features, layout)
         self.copies = Copies(features, layout)
