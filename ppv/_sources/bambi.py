@@ -46,7 +46,7 @@ def translate(model: Any, request: Request) -> tuple[pm.Model, Request]:
             f"With Bambi, `new_data` is a DataFrame; got {type(request.new_data).__name__}."
         )
     frame = _fitted_rows(model) if request.new_data is None else pd.DataFrame(request.new_data)
-    forced = [request.new] if isinstance(request.new, str) else list(request.new or ())
+    forced = request.new_names
     with pm.Model(coords={OBS: list(frame.index)}, model=None) as rebuilt:
         builder = Builder(model, frame, forced)
         response = builder.response(request)

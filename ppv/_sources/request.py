@@ -65,6 +65,10 @@ class Request:
     class_dim: str | None = None
     factors: tuple[str, ...] = ()
 
+    @property
+    def new_names(self) -> list[str]:
+        return [self.new] if isinstance(self.new, str) else list(self.new or ())
+
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """Raise if any of these arguments was given."""
         for field in fields(self):

@@ -80,7 +80,7 @@ class Fits:
 
     def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
         fits = [self.fits[row] for row in rows]
-        new = [request.new] if isinstance(request.new, str) else list(request.new or ())
+        new = request.new_names
         everywhere = [name for fit in self.fits for name in fit.names]
         for name in [*merged(within).variables, *new]:
             if not _has(everywhere, name):

@@ -72,16 +72,17 @@ def check_rows(graph: Graph, names: Sequence[str], target: str, data: NewData) -
 
 def check_redrawn(graph: Graph, names: Sequence[str]) -> None:
     """Raise if a variable's own distribution is not the whole of its prior for a new level."""
+    # A likelihood reaches a group's effect through an index; a prior takes it whole.
+    lookups = [v for v in ancestors(graph.potentials) if kind(v) == "AdvancedSubtensor"]
+    stops = [*lookups, *(graph.variables[own] for own in graph.free)]
+    constrained = set(ancestors(graph.potentials, blockers=stops))
     for name in names:
         variable, reason = graph.variables[name], ""
         if kind(variable) in NO_NEW_LEVEL:
             reason = f"has a {kind(variable).removesuffix('RV')} prior"
         elif any(word in graph.transforms[name] for word in CONSTRAINTS):
             reason = f"has the transform {graph.transforms[name]!r}"
-        # A likelihood reaches a group's effect through an index; a prior takes it whole.
-        lookups = [v for v in ancestors(graph.potentials) if kind(v) == "AdvancedSubtensor"]
-        stops = [*lookups, *(graph.variables[own] for own in graph.free)]
-        if graph.observations and variable in ancestors(graph.potentials, blockers=stops):
+        if graph.observations and variable in constrained:
             reason = "is constrained by a Potential"
         if reason:
             raise ValueError(

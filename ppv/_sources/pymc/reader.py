@@ -57,7 +57,7 @@ class ModelReader:
         self.data = data = read_new_data(model, request.new_data)
         coords = data.take_labels(request.coords or {})
         self.graph = graph = Graph.copy_of(model, data.values(model))
-        new = [request.new] if isinstance(request.new, str) else list(request.new or ())
+        new = request.new_names
         self.groups = new_variables(graph, new)
         self.new = {name for members in self.groups.values() for name in members}
         self.prediction = prediction = predict(

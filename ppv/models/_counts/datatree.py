@@ -52,6 +52,11 @@ def simulate(mixing: Mixing, seed: int, size: int, draw: int) -> Array:
     return rng.poisson(np.exp(np.minimum(mixing.sample(rng, draw, size), np.log(MAX_RATE))))
 
 
+def simulate_pool(mixing: Mixing, seed: int, total: int, draws: int) -> Array:
+    """At least `total` new counts, with a row of equal length for each draw of G."""
+    return np.stack([simulate(mixing, seed, -(-total // draws), draw) for draw in range(draws)])
+
+
 def _spread_out(logs: Array, places: Array, draw: int) -> Array:
     return logs[draw, places]
 

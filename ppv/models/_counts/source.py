@@ -18,7 +18,7 @@ from ppv._sources.averages.members import TRACE_ARGUMENTS
 from ppv._sources.request import Request, Source
 from ppv._sources.steps import merged, parse
 from ppv.models._checks import choice
-from ppv.models._counts.datatree import simulate
+from ppv.models._counts.datatree import simulate_pool
 from ppv.models._counts.mixing import Mixing
 
 STEPS = ("G", "effect")
@@ -94,10 +94,7 @@ def count_source(
         yield {NO_EFFECTS: Moments(mean, mean + variance), EFFECT: Moments(rate, rate)}
 
     def outcomes() -> Iterator[Array]:
-        size = -(-OUTCOMES // layout.size)
-        yield np.stack([simulate(mixing, seed, size, draw) for draw in range(layout.size)])[
-            ..., None
-        ]
+        yield simulate_pool(mixing, seed, OUTCOMES, layout.size)[..., None]
 
     inflation = rates.within.value.item() / max(y.var(), y.mean(), 1)
     warning = (

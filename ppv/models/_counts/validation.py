@@ -17,7 +17,7 @@ from ppv._sources.request import Seed
 from ppv.models._checks import numbers, whole_numbers
 from ppv.models._counts.candidates import Candidate, checked_candidates, fit_candidate
 from ppv.models._counts.counts import checked_counts
-from ppv.models._counts.datatree import simulate
+from ppv.models._counts.datatree import simulate_pool
 from ppv.models._counts.fit import CountFit
 
 SIMULATED_COUNTS = 1_000_000
@@ -213,11 +213,7 @@ def _log_probabilities(fit: Any, y: Array) -> Array:
 def _probabilities_below(fit: Any, y: Array) -> Array:
     if isinstance(fit, CountFit) and y.max() > 200:
         # Summing over every smaller count would cost more than it adds.
-        draws = len(fit._logs)
-        simulated = [
-            simulate(fit._mixing, fit._seed, -(-SIMULATED_COUNTS // draws), draw)
-            for draw in range(draws)
-        ]
+        simulated = simulate_pool(fit._mixing, fit._seed, SIMULATED_COUNTS, len(fit._logs))
         pooled = np.sort(simulated, axis=None)
         return np.searchsorted(pooled, y) / len(pooled)
     if y.max() > MAX_SUMMED:
