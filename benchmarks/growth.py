@@ -37,10 +37,27 @@ CASES = [
 REFUSALS = {
     "`scope`, 30 steps": "ppv.scope(inputs.trace(), 'y', [str(k) for k in range(30)])",
     "`shapley`, 30 steps": "ppv.shapley(inputs.trace(), 'y', [str(k) for k in range(30)])",
+    "a scope's summary, 10,000 points": (
+        "d = inputs.trace(10_000, 40); ppv.scope(d, 'y', [(d.a > 0).rename(k) for k in 'vwxyz'])"
+        ".summary()"
+    ),
+    "nested simulation, 100,000 points": (
+        "import pymc as pm\nwith pm.Model() as model: pm.VonMises('z', pm.Normal('u'), 1, "
+        "shape=10**5)\nppv.decompose(inputs.trace(), 'z', model=model)"
+    ),
     "a covariance, 5,000 points": "ppv.decompose_covariance(inputs.trace(5000, 400), 'y', 'a')",
     "`glm_average`, 40 predictors": (
         "f, x = inputs.regression(99, 40); m.glm_average(f, 'y', x, family='gaussian', new_data=f)"
     ),
+    "`glm_average`, 5,000 columns": (
+        "f = inputs.regression(5000, 3)[0].astype({'x0': str}); "
+        "m.glm_average(f, 'y', ['x0'], family='gaussian', new_data=f)"
+    ),
+    "`glm_average`, 50 in `always`": (
+        "f, x = inputs.regression(99, 50); "
+        "m.glm_average(f, 'y', [], always=x, family='gaussian', new_data=f)"
+    ),
+    "`rep`, a count of a trillion": "m.rep([10**12])",
     "`dpmp`, a million distinct counts": "m.dpmp(np.arange(10**6))",
     "`pmf` of a million counts": "m.fep([10**6]).pmf()",
 }

@@ -45,6 +45,11 @@ CALLS = {
         "d = inputs.trace(2 if small else 100)",
         "ppv.decompose_covariance(d, 'y', ['a', 'b'])",
     ),
+    "`levels`, `scope_size`": (MODEL, "ppv.levels(model), ppv.scope_size(2 if small else 100)"),
+    "saving a result and opening it": (
+        RESULT + "; import tempfile; t = tempfile.TemporaryDirectory(); p = t.name + '/r.nc'",
+        "r.to_netcdf(p), ppv.Decomposition.from_netcdf(p)",
+    ),
     "`interval`": (RESULT, "r.interval()"),
     "`compare`": (RESULT, "ppv.compare(dict(a=r, b=r), d.y[0, 0])"),
     "`average` of 6 fits": (
@@ -64,6 +69,10 @@ CALLS = {
     "`rep`": (COUNTS, "m.rep(y)"),
     "`dpmp`": (COUNTS, "m.dpmp(y)"),
     "a fit's `pmf`, `band` and `scores`": (FIT, "fit.pmf(), fit.band(), fit.scores()"),
+    "`fep_model`, `rep_model`, `dpmp_model`": (
+        COUNTS,
+        "m.fep_model(y), m.rep_model(y), m.dpmp_model(y)",
+    ),
     "`three_way_cv`": (COUNTS, "m.three_way_cv(y, dict(a=m.rep, b=m.dpmp), n_bnp=1.2 * len(y))"),
     "`learning_curves`": (COUNTS, "m.learning_curves(y, [len(y) // 4, len(y) // 2], replicates=3)"),
     "`plot_decomposition`, `plot_band`": (RESULT, "ppv.plot_decomposition(r), ppv.plot_band(r)"),
@@ -73,6 +82,10 @@ CALLS = {
     ),
     "`plot_weights`, `plot_inclusion`": (AVERAGE, "ppv.plot_weights(a), ppv.plot_inclusion(a)"),
     "`plot_predictive`, `plot_mixing`": (FIT, "ppv.plot_predictive(fit), ppv.plot_mixing(fit)"),
+    "`plot_learning`": (
+        "c = m.learning_curves(sizes=range(50, 70 if small else 250, 10), replicates=2)",
+        "ppv.plot_learning(c)",
+    ),
     "`ppv decompose` on a CSV": (FILE, "ppv._cli.main(['decompose', p, 'y', '--by', 'a', 'u'])"),
     "`ppv scope` on a CSV": (FILE, "ppv._cli.main(['scope', p, 'y', '--by', 'a', 'u'])"),
 }
