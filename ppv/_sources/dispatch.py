@@ -35,7 +35,7 @@ def open_source(data: Any, request: Request) -> Source:
     if is_bambi(model):
         from ppv._sources.bambi import translate
 
-        model, request = translate(model, request)
+        model, request = translate(model, request, trace, getattr(data, "attrs", {}))
     elif not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
     elif "__obs__" in model.coords:

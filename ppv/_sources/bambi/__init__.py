@@ -1,0 +1,81 @@
+"""A Bambi model, rebuilt as a PyMC model whose variables match Bambi's trace.
+
+Bambi's own PyMC model does not: it has a centred intercept, and offsets that the trace drops.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pymc as pm
+
+from ppv._messages import suggestion
+from ppv._sources.bambi.centring import is_centred
+from ppv._sources.bambi.outcome import add_outcome, check_outcome
+from ppv._sources.bambi.predictors import NEW, Predictors
+from ppv._sources.bambi.rows import OBS, Rows
+from ppv._sources.groups import Trace
+from ppv._sources.pymc.graph import Graph
+from ppv._sources.pymc.hierarchy import levels_of
+from ppv._sources.request import Request
+from ppv._sources.steps import Parsed, parse
+
+
+def bambi_levels(model: Any) -> list[tuple[str, ...]]:
+    """The levels of the hierarchy, with each standardised variable under its effect's name."""
+    backend = _backend(model)
+
+    def effect(name: str) -> str:
+        scaled = name.removesuffix("_offset").removesuffix("_raw")
+        return scaled if scaled in backend.named_vars else name
+
+    return [tuple(map(effect, level)) for level in levels_of(Graph.copy_of(backend))]
+
+
+def translate(
+    model: Any, request: Request, trace: Trace, attrs: Mapping[Hashable, Any]
+) -> tuple[pm.Model, Request]:
+    """A PyMC model of the prediction, and the request in its terms.
+
+    `attrs` are those of the object that the user passed as the trace.
+    """
+    _backend(model)
+    check_outcome(model, request)
+    rows = Rows(model, request.new_data)
+    centred = is_centred(model, trace, trace.parameter_group(request.group), attrs)
+    with pm.Model(coords={OBS: list(rows.index)}, model=None) as rebuilt:
+        predictors = Predictors(model, rows, request.new_names, centred)
+        response = add_outcome(model, predictors, request.classes)
+    for factor in request.new_names:
+        if factor not in predictors.factors:
+            raise ValueError(
+                f"`new` names {factor!r}, which is not a grouping factor. "
+                f"{suggestion(factor, predictors.factors)}"
+            )
+    by = request.by
+    if by is not None:
+        by = Parsed(
+            replace(step, variables=_with_new(step.variables, rebuilt)) for step in parse(by)
+        )
+    return rebuilt, replace(
+        request, target=request.target or response, by=by, new_data=None, new=predictors.new
+    )
+
+
+def _with_new(names: Sequence[str], rebuilt: pm.Model) -> tuple[str, ...]:
+    """A group-specific term stands for the effects of new groups as well as of known ones."""
+    found = []
+    for name in names:
+        versions = [
+            version for version in (name, NEW.format(name)) if version in rebuilt.named_vars
+        ]
+        found += versions or [name]
+    return tuple(found)
+
+
+def _backend(model: Any) -> pm.Model:
+    if not model.built:
+        raise ValueError(
+            "The Bambi model has not been built. Call `model.fit()` or `model.build()`."
+        )
+    return model.backend.model
