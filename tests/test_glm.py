@@ -1,8 +1,10 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import ppv
 from ppv.models import challenger, glm_average
@@ -55,7 +57,7 @@ def test_challenger_with_fewer_models():
 
 
 def test_challenger_along_temperature():
-    average = challenger(temperature=[60, 31])
+    average = pickle.loads(pickle.dumps(challenger(temperature=[60, 31])))
     result = ppv.decompose(average, "count", by=["link", "variables", ...]).sel(temperature=31)
     p = BASE["all_24"]["p"]
     terms = {name: 36 * value for name, value in p["link_then_variables"].items()}
@@ -77,7 +79,7 @@ def frame():
 def test_gaussian_matches_least_squares_model_by_model(frame):
     new, n = frame.iloc[:3], len(frame)
     average = glm_average(
-        frame, "y", ["a", "kind", "c"], always=["b"], family="gaussian", new_data=new
+        frame, "y", ["a", "kind", "c"], always=["b"], family="gaussian", new_data=new, g=n
     )
     evidence = []
     for _, variables in average.weights.index:
@@ -97,6 +99,121 @@ def test_gaussian_matches_least_squares_model_by_model(frame):
     assert average.inclusion["b"] == pytest.approx(1)
     has_a = ["a" in name.split("+") for _, name in average.weights.index]
     assert average.inclusion["a"] == pytest.approx(special.softmax(evidence) @ has_a)
+
+
+def zellner_siow(x, y, new):
+    """The log evidence, mean and two variances of one model, by adaptive quadrature over g."""
+    n, centre, centred = len(y), x.mean(0), y - y.mean()
+    x, new = x - centre, new - centre
+    slopes = np.linalg.lstsq(x, centred)[0]
+    residual, explained = np.square(centred - x @ slopes).sum(), np.square(x @ slopes).sum()
+    leverage = new @ np.linalg.solve(x.T @ x, new)
+
+    def log_density(log_g):
+        g = np.exp(log_g)
+        squares = residual + explained / (1 + g)
+        scale = special.gammaln((n - 1) / 2) - (n - 1) / 2 * np.log(np.pi * squares) - np.log(n) / 2
+        prior = stats.invgamma.logpdf(g, 0.5, scale=n / 2) + log_g
+        return scale - x.shape[1] / 2 * np.log1p(g) + prior
+
+    grid = np.linspace(-10, 80, 901)
+    peak, mode = log_density(grid).max(), grid[log_density(grid).argmax()]
+
+    def integrand(log_g):
+        lost = special.expit(-log_g)
+        noise = (residual + lost * explained) / (n - 3)
+        parts = [1, lost, lost**2, noise, noise * (1 / n + (1 - lost) * leverage)]
+        return np.exp(log_density(log_g) - peak) * np.array(parts)
+
+    total, *sums = integrate.quad_vec(integrand, -10, 80, points=mode + np.arange(-3, 4))[0]
+    lost, square, noise, line = np.array(sums) / total
+    fit = new @ slopes
+    return (
+        peak + np.log(total),
+        y.mean() + (1 - lost) * fit,
+        line + fit**2 * (square - lost**2),
+        noise,
+    )
+
+
+@pytest.mark.parametrize(
+    ("n", "width", "noise"),
+    [(5, 1, 1), (8, 7, 1), (8, 6, 0.1), (30, 1, 1e-3), (30, 3, 30), (60, 40, 3), (5000, 2, 1)],
+)
+def test_default_gaussian_matches_direct_integration_over_g(rng, n, width, noise):
+    x, new = rng.normal(size=(n, width)), 2 * rng.normal(size=width)
+    y, names = x.sum(1) + noise * rng.normal(size=n), [f"x{j}" for j in range(width)]
+    data, row = pd.DataFrame(x, columns=names).assign(y=y), dict(zip(names, new, strict=True))
+    average = glm_average(data, "y", ["x0"], always=names[1:], family="gaussian", new_data=row)
+    for variables, used in [("x0", slice(None)), ("none", slice(1, None))]:
+        evidence, mean, *variances = zellner_siow(x[:, used], y, new[used])
+        found = average.diagnostics.loc[("identity", variables), "log_evidence"]
+        assert found == pytest.approx(evidence, abs=1e-6)
+        result = ppv.decompose(average.sel(variables=variables), "y", by=[...])
+        assert result.mean.item() == pytest.approx(mean, rel=1e-6)
+        np.testing.assert_allclose(result.variance[:, 0], variances, rtol=1e-5)
+
+
+@pytest.mark.parametrize("noise", [3, 1e-2, 1e-4])
+def test_a_better_line_has_less_variance(rng, noise):
+    x = np.linspace(0, 10, 200)
+    data = pd.DataFrame({"x": x, "y": 10 * x + rng.normal(0, noise, 200)})
+    squares = np.polyfit(x, data["y"], 1, full=True)[1].item()
+    flat = squares / 196 * (1 + 1 / 200 + 25 / np.square(x - 5).sum())
+    average = glm_average(data, "y", ["x"], family="gaussian", new_data={"x": 10})
+    # The two priors differ by about one degree of freedom.
+    assert ppv.decompose(average, "y").total.item() == pytest.approx(flat, rel=2 / 196)
+
+
+def test_an_exact_fit_chooses_the_smallest_model(frame):
+    exact = frame.assign(y=3 * frame["a"] + 1)
+    average = glm_average(exact, "y", list("abc"), family="gaussian", new_data=frame[:1])
+    np.testing.assert_allclose(average.inclusion, [1, 0, 0], atol=1e-5)
+    assert ppv.decompose(average, "y").total.item() < 1e-10
+
+
+@pytest.mark.filterwarnings("ignore::ppv.ReliabilityWarning")
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "binomial"])
+@pytest.mark.parametrize("n", [5, 25])
+def test_order_of_predictors_does_not_matter(rng, family, n):
+    data = pd.DataFrame(rng.normal(size=(n + 2, 5)), columns=list("abcde"))
+    data["kind"], data["y"] = np.resize(list("uvw"), n + 2), rng.permutation(n + 2) % 2
+    data.loc[: n - 1, "e"] = data["a"] - data["b"]
+    options = {"family": family, "new_data": data[n:], "progressbar": False}
+    options |= {"links": "logit", "draws": 512} if family == "binomial" else {}
+    first, second = (
+        glm_average(data[:n], "y", order, always=["d"], **options)
+        for order in (["a", "b", "c", "e", "kind"], ["kind", "e", "a", "c", "b"])
+    )
+    pd.testing.assert_series_equal(first.inclusion, second.inclusion, check_like=True, rtol=1e-9)
+    one, other = ppv.decompose(first), ppv.decompose(pickle.loads(pickle.dumps(second)))
+    np.testing.assert_allclose(one.mean, other.mean, rtol=1e-9)
+    np.testing.assert_allclose(one.variance, other.variance, rtol=1e-9, atol=1e-12)
+
+
+def test_more_predictors_than_rows_averages_the_models_of_full_rank(rng):
+    x, y, names = rng.normal(size=(5, 5)), rng.normal(size=4), list("edcba")
+    data = pd.DataFrame(x, columns=names)
+    average = glm_average(data[:4].assign(y=y), "y", names, family="gaussian", new_data=data[4:])
+    subsets = [np.flatnonzero(bits) for bits in np.ndindex((2,) * 5) if sum(bits) < 4]
+    evidence, mean, *within = np.transpose([zellner_siow(x[:4, s], y, x[4, s]) for s in subsets])
+    weights, result = special.softmax(evidence), ppv.decompose(average, "y")
+    assert result.mean.item() == pytest.approx(weights @ mean)
+    total = weights @ (sum(within) + (mean - weights @ mean) ** 2)
+    assert result.total.item() == pytest.approx(total)
+
+
+def test_a_prediction_that_breaks_a_collinearity_is_refused(frame):
+    frame = frame.assign(twin=2 * frame["a"] + 1)
+    options = {"family": "gaussian", "new_data": {"a": [0.5, 0.5], "twin": [2, 5]}}
+    both = glm_average(frame, "y", [], always=["a", "twin"], **options)
+    with pytest.raises(ValueError, match="'a', 'twin' are collinear in the data but not in row 1"):
+        ppv.decompose(both)
+    expected = zellner_siow(frame[["a"]].to_numpy(), frame["y"].to_numpy(), np.array([0.5]))
+    without_row = ppv.decompose(both, coords={"obs": [0]})
+    without_twin = ppv.decompose(glm_average(frame, "y", [], always=["a"], **options))
+    for result in (without_row, without_twin):
+        np.testing.assert_allclose(result.total, sum(expected[2:]), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("family", "response"), [("poisson", "events"), ("binomial", "separated")])

@@ -16,7 +16,11 @@ MAX_COLUMNS = 200
 
 @dataclass(frozen=True)
 class Design:
-    """Columns with mean 0 and variance 1 over the data. `owners` gives each one's predictor."""
+    """Columns with mean 0 and variance 1 over the data. `owners` gives each one's predictor.
+
+    The columns go by name, those that are always in first, so that neither rounding nor Monte
+    Carlo error depends on the order in which the predictors were listed.
+    """
 
     predictors: tuple[str, ...]
     fitted: Array
@@ -38,10 +42,13 @@ def column(frame: pd.DataFrame, name: str, argument: str) -> pd.Series:
     return frame[name]
 
 
-def make_design(frame: pd.DataFrame, new: pd.DataFrame, predictors: Sequence[str]) -> Design:
+def make_design(
+    frame: pd.DataFrame, new: pd.DataFrame, always: Sequence[str], optional: Sequence[str]
+) -> Design:
     """A predictor that is not numeric gives an indicator for each level but the first."""
     blocks, owners, labels = [np.empty((len(frame) + len(new), 0))], [], []
-    for place, name in enumerate(predictors):
+    predictors = [*always, *optional]
+    for name in [*sorted(always), *sorted(optional)]:
         old, fresh = column(frame, name, "the data"), column(new, name, "`new_data`")
         if old.nunique() < 2:
             raise ValueError(
@@ -67,7 +74,7 @@ def make_design(frame: pd.DataFrame, new: pd.DataFrame, predictors: Sequence[str
             codes = np.r_[levels.get_indexer(old), levels.get_indexer(fresh)]
             block = codes[:, None] == np.arange(1, min(len(levels), MAX_COLUMNS + 2))
         blocks.append(block)
-        owners += [place] * len(names)
+        owners += [predictors.index(name)] * len(names)
         labels += names
         if len(labels) > MAX_COLUMNS:
             raise ValueError(

@@ -62,7 +62,9 @@ def glm_average(
 
     The weights are posterior probabilities, from each model's evidence. The targets are ``mu``,
     the mean (for a binomial, the probability), and ``y``, the outcome. The limit is 1,048,576
-    Gaussian models, 8,192 Poisson or 12,288 binomial.
+    Gaussian models, 8,192 Poisson or 12,288 binomial. A Gaussian average leaves out sets with a
+    predictor that repeats the others or with too many columns for the rows, unless `models` or
+    `prior` lists them.
 
     Parameters
     ----------
@@ -90,8 +92,9 @@ def glm_average(
     intercept_sd, slope_sd : float
         For a binomial or Poisson, the sd of the normal priors, on the standardised predictors.
     g : float, optional
-        For a Gaussian, Zellner's g. By default the number of rows. The intercept is flat and the
-        scale has Jeffreys' prior.
+        For a Gaussian, a fixed value for Zellner's g. By default g is integrated out under the
+        Zellner-Siow prior, InverseGamma(1/2, n/2). The intercept is flat and the scale has
+        Jeffreys' prior.
     draws : int, optional
         Importance draws for the most probable binomial or Poisson model; others get fewer.
     random_seed : int, default 0
@@ -134,7 +137,7 @@ def glm_average(
             f"`always` has {len(always)} predictors; the limit is {MAX_ALWAYS}. Drop some."
         )
     new = _frame(new_data)
-    design = make_design(frame, new, [*always, *optional])
+    design = make_design(frame, new, always, optional)
     levels, sets = _model_list(links, optional, models)
     log_prior = _log_prior(prior, levels, sets)
 
@@ -148,10 +151,17 @@ def glm_average(
                 "`trials` and `offset` do not apply to a Gaussian. Subtract an offset from the "
                 "response."
             )
-        strength = len(frame) if g is None else float(numbers(g, "`g`", above=0))
         engine = GaussianModels(
-            design, numbers(y, f"The response {response!r}"), len(always), sets, strength
+            design,
+            numbers(y, f"The response {response!r}"),
+            len(always),
+            sets,
+            None if g is None else float(numbers(g, "`g`", above=0)),
+            prune=models is None and not isinstance(prior, Mapping | pd.Series),
         )
+        if not engine.kept.all():
+            levels = levels[engine.kept].reset_index(drop=True)
+            log_prior, included = log_prior[engine.kept], included[engine.kept]
     else:
         from ppv.models._glm import importance
 

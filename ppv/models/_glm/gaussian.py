@@ -1,4 +1,4 @@
-"""Every Gaussian linear model at once, in closed form.
+"""Every Gaussian linear model at once.
 
 The slopes have Zellner's g-prior, the intercept is flat, and the scale has Jeffreys' prior.
 """
@@ -9,53 +9,80 @@ import numpy as np
 from scipy.special import gammaln
 
 from ppv._estimators.estimate import Array, Estimate
-from ppv.models._glm.design import Design
+from ppv._messages import listing
+from ppv.models._glm.design import Design, includes
+from ppv.models._glm.strength import over_g
+from ppv.models._glm.subsets import COLLINEAR, Subsets
 
-# A column with less than this fraction of its variance left repeats the earlier ones.
-COLLINEAR = 1e-10
+# Below this, 1 - R^2 is rounding error, which must not choose among models that all fit exactly.
+EXACT_FIT = 1e-13
 
 
 class GaussianModels:
-    """The first `always` predictors are in every model; `sets` says which others each has."""
+    """The first `always` predictors are in every model; `sets` says which others each has.
 
-    note = "Each model's moments and evidence are in closed form."
+    A `g` of None has the Zellner-Siow prior. With `prune`, redundant sets are left out, and
+    `kept` marks the rest.
+    """
 
-    def __init__(self, design: Design, y: Array, always: int, sets: Array, g: float) -> None:
-        self.design, self.y, self.always, self.sets, self.g = design, y, always, sets, g
+    def __init__(
+        self, design: Design, y: Array, always: int, sets: Array, g: float | None, prune: bool
+    ) -> None:
         n, scale = len(y), y.std()
         if n <= 3 or scale == 0:
             raise ValueError(
                 "The predictive variance needs at least 4 rows and a response that varies; got "
                 f"{n} rows with standard deviation {scale:g}."
             )
-        columns = np.column_stack([design.fitted, (y - y.mean()) / scale])
-        self.gram = columns.T @ columns / n
-        unexplained, rank = (part[sets] for part in self._sweep(design.new[:0])[:2])
-        squares = n * scale**2 * (1 + g * unexplained) / (1 + g)
-        self.noise = squares / (n - 3)
-        constant = gammaln((n - 1) / 2) - (n - 1) / 2 * np.log(np.pi) - np.log(n) / 2
-        self.log_evidence = Estimate.known(
-            constant - rank / 2 * np.log1p(g) - (n - 1) / 2 * np.log(squares)
-        )
+        self.design, self.y, self.always, self.g = design, y, always, g
+        self.subsets = Subsets(design, always, y)
+        self.kept = ~self.subsets.redundant()[sets] if prune else np.ones(len(sets), dtype=bool)
+        self.sets = sets[self.kept]
+        unexplained, rank, *_ = self.subsets.sweep(self.sets, design.new[:0])
+        self.unexplained = np.where(rank < n - 1, unexplained.clip(min=EXACT_FIT), 0)
+        log_factor, self.shrinkage, self.spread = over_g(self.unexplained, rank, n, g)
+        null = gammaln((n - 1) / 2) - (n - 1) / 2 * np.log(np.pi * n * scale**2) - np.log(n) / 2
+        self.log_evidence = Estimate.known(null + log_factor)
         self.diagnostics = {"rank": rank}
         # Each prediction point is swept through every subset, whichever are asked for.
-        self.block_size = max(2**21 * len(sets) // 2 ** (len(design.predictors) - always), 1)
+        self.block_size = max(2**21 * len(self.sets) // 2 ** (len(design.predictors) - always), 1)
+
+    @property
+    def note(self) -> str:
+        text = "Each model's moments and evidence are in closed form"
+        text += ", integrated over the Zellner-Siow prior on g." if self.g is None else "."
+        if not self.kept.all():
+            text += f" Sets with redundant predictors are left out: {np.sum(~self.kept):,} of them."
+        return text
 
     def moments(
         self, rows: Array, points: Array, outcome: bool
     ) -> tuple[Estimate, Estimate, Estimate]:
-        fitted, leverage = (
-            part[self.sets[rows]] for part in self._sweep(self.design.new[points])[2:]
-        )
-        shrinkage, noise = self.g / (1 + self.g), self.noise[rows, None]
+        """The predictive mean, the variance of the regression there, and the noise variance.
+
+        With f the least-squares fit about the mean of y, h the leverage, t = 1 / (1 + g) and
+        v(t) = E(sigma^2 | g) = n var(y) (1 - R^2 + t R^2) / (n - 3), they are
+
+            mean(y) + (1 - E t) f,    E[v(t) (1 / n + (1 - t) h)] + f^2 Var t,    E v(t).
+        """
+        *_, fitted, leverage = self.subsets.sweep(self.sets[rows], self.design.new[points])
+        self._check_determined(rows, points, fitted)
+        n, scale = len(self.y), self.y.std()
+        u, t, spread = (own[rows, None] for own in (self.unexplained, self.shrinkage, self.spread))
+        unit = n * scale**2 / (n - 3)
+        noise = unit * (u + t * (1 - u))
+        slopes = noise * (1 - t) - unit * (1 - u) * spread
         return (
-            Estimate.known(self.y.mean() + shrinkage * self.y.std() * fitted),
-            Estimate.known(noise * (1 + shrinkage * leverage) / len(self.y)),
+            Estimate.known(self.y.mean() + (1 - t) * scale * fitted),
+            Estimate.known((noise + slopes * leverage) / n + spread * (scale * fitted) ** 2),
             Estimate.known(np.broadcast_to(noise * outcome, fitted.shape)),
         )
 
     def build(self, pm: Any, row: int, columns: Array) -> Any:
         """Add one model to the current PyMC model; return its mean at the new rows."""
+        rows, points = np.array([row]), np.arange(len(self.design.new))
+        fitted = self.subsets.sweep(self.sets[rows], self.design.new).fitted
+        self._check_determined(rows, points, fitted)
         # In the basis of the singular vectors, the g-prior is independent and standard.
         left, values, right = np.linalg.svd(self.design.fitted[:, columns], full_matrices=False)
         kept = values**2 > COLLINEAR * len(self.y)
@@ -64,36 +91,25 @@ class GaussianModels:
         sigma = pm.Deterministic(
             "sigma", pm.math.exp(pm.Flat("log_sigma", initval=np.log(self.y.std())))
         )
-        effects = (
-            pm.Normal("effects", 0, sigma * self.g**0.5, shape=int(kept.sum()))
-            if kept.any()
-            else np.zeros(0)
-        )
+        effects = np.zeros(0)
+        if kept.any():
+            g = pm.InverseGamma("g", 0.5, len(self.y) / 2) if self.g is None else self.g
+            effects = pm.Normal("effects", 0, sigma * g**0.5, shape=int(kept.sum()))
         pm.Normal("observed", intercept + left[:, kept] @ effects, sigma, observed=self.y)
         return intercept + new @ effects
 
-    def _sweep(self, new: Array) -> list[Array]:
-        """For every subset: 1 - R^2, the rank, and the fit and leverage of each new row.
-
-        Each predictor doubles the subsets: into those that skip it, and those in which it is
-        regressed out of the later columns. So a model costs a few operations on average.
-        """
-        gram, new = self.gram[None], new[None]
-        rank, fitted, leverage = np.zeros(1), np.zeros(new.shape[:2]), np.zeros(new.shape[:2])
-        for place, width in enumerate(np.bincount(self.design.owners)):
-            skipped = [gram[:, width:, width:], new[..., width:], rank, fitted, leverage]
-            for _ in range(width):
-                independent = gram[:, 0, 0] > COLLINEAR
-                inverse = 1 / np.where(independent, gram[:, :1, 0].T, np.inf).T
-                slopes, own = gram[:, 0, 1:] * inverse, new[..., 0]
-                gram = gram[:, 1:, 1:] - gram[:, 1:, :1] * slopes[:, None]
-                new = new[..., 1:] - own[..., None] * slopes[:, None, :-1]
-                rank, fitted, leverage = (
-                    rank + independent,
-                    fitted + own * slopes[:, -1:],
-                    leverage + own**2 * inverse,
-                )
-            if place >= self.always:
-                pairs = zip(skipped, [gram, new, rank, fitted, leverage], strict=True)
-                gram, new, rank, fitted, leverage = map(np.concatenate, pairs)
-        return [gram[:, 0, 0].clip(min=0), rank, fitted, leverage]
+    def _check_determined(self, rows: Array, points: Array, fitted: Array) -> None:
+        if not np.isnan(fitted).any():
+            return
+        row, point = np.argwhere(np.isnan(fitted))[0]
+        names = self.design.predictors
+        present = [
+            name
+            for place, name in enumerate(names)
+            if place < self.always or includes(self.sets[rows[row]], place - self.always)
+        ]
+        raise ValueError(
+            f"The predictors {listing(present)} are collinear in the data but not in row "
+            f"{points[point]} of `new_data` (counting from 0), so the data do not determine that "
+            "prediction. Drop that row, or drop a predictor that repeats the others."
+        )

@@ -6,7 +6,6 @@ A model gets draws in keeping with its weight by Laplace's approximation.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -77,7 +76,7 @@ class SampledModels:
             draws = BATCHES * (1024 if self.posterior.size <= 200 else 256)
         self.most = 2 ** int(np.ceil(np.log2(max(draws / BATCHES, PILOT_PER_BATCH))))
         self.normals, self.radii = _points(x.shape[1], self.most, rng)
-        self.standard = cache(self._standard)
+        self.standards: dict[tuple[int, int], tuple[Array, Array]] = {}
         self.block_size = 2**19
 
         self.proposals, laplace = self._approximate()
@@ -206,6 +205,11 @@ class SampledModels:
         weights = np.exp(logs - logs.max())
         log_evidence = np.log(weights.mean()) + logs.max() + proposal.log_volume
         return weights.reshape(BATCHES, size) / weights.sum(), log_evidence, draws
+
+    def standard(self, width: int, size: int) -> tuple[Array, Array]:
+        if (width, size) not in self.standards:
+            self.standards[width, size] = self._standard(width, size)
+        return self.standards[width, size]
 
     def _standard(self, width: int, size: int) -> tuple[Array, Array]:
         """Standard t points, and their log density plus that constant of the normal prior."""
