@@ -120,7 +120,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The predictive variance is")
+@pytest.mark.filterwarnings("ignore:The predictive variance under")
 @pytest.mark.parametrize("model", [rep, dpmp])
 @pytest.mark.parametrize("name", SAMPLES)
 def test_defaults_give_a_finite_stable_variance(model, name, rng):
@@ -133,9 +133,25 @@ def test_defaults_give_a_finite_stable_variance(model, name, rng):
         assert totals[0] == pytest.approx(np.var(y), rel=0.2)
 
 
-def test_rep_says_when_zeros_stretch_its_tail(rng):
-    with pytest.warns(ppv.ReliabilityWarning, match="times that of the counts"):
-        rep(rng.poisson(50, 200) * (rng.random(200) < 0.3)).decompose()
+@pytest.mark.parametrize(("model", "zeros"), [(rep, 0.4), (rep, 0.5), (rep, 0.7), (fep, 0.5)])
+def test_a_variance_far_from_the_counts_is_doubted(model, zeros, rng):
+    y = rng.poisson(5, 500) * (rng.random(500) > zeros)
+    with pytest.warns(ppv.ReliabilityWarning, match="times that of the counts.*Use `dpmp`"):
+        model(y, random_seed=0).decompose()
+    error = np.std((y - y.mean()) ** 2) / np.sqrt(len(y))
+    assert abs(dpmp(y, random_seed=0).decompose().total.item() - y.var()) < 3 * error
+
+
+def test_counts_narrower_than_poisson_are_doubted(rng):
+    with pytest.warns(ppv.ReliabilityWarning, match="less than any Poisson mixture"):
+        fep(rng.binomial(10, 0.9, 100), random_seed=0).decompose()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_heavy_tail_that_fits_is_not_doubted(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.poisson(rng.lognormal(0, 1.5, 100))
+    assert not rep(y, random_seed=seed).decompose().warnings
 
 
 def test_default_prior_does_not_shrink_a_large_sigma(rng):
@@ -160,6 +176,7 @@ def fits():
 
 
 @pytest.mark.parametrize("name", ["fep", "rep", "dpmp"])
+@pytest.mark.filterwarnings("ignore:The predictive variance under FEP")
 def test_views_of_a_fit_agree(fits, name):
     fit = fits[name]
     p, pmf = fit.idata.posterior, fit.pmf(range(1500)).isel(draw=slice(20))

@@ -19,12 +19,12 @@ from ppv._sources.request import Request, Source
 from ppv._sources.steps import merged, parse
 from ppv.models._checks import choice
 from ppv.models._counts.datatree import simulate_pool
+from ppv.models._counts.misfit import variance_warnings
 from ppv.models._counts.mixing import Mixing
 
 STEPS = ("G", "effect")
 EFFECT: Effects = frozenset(["effect"])
 OUTCOMES = 200_000
-MAX_INFLATION = 1000
 
 
 @dataclass(frozen=True)
@@ -96,18 +96,13 @@ def count_source(
     def outcomes() -> Iterator[Array]:
         yield simulate_pool(mixing, seed, OUTCOMES, layout.size)[..., None]
 
-    inflation = rates.within.value.item() / max(y.var(), y.mean(), 1)
-    warning = (
-        f"The predictive variance is {inflation:.2g} times that of the counts. It comes from the "
-        "far tail of the lognormal, which many zeros or an outlier stretch: try `dpmp`, or bound "
-        "sigma."
-    )
+    variance = (rates.mean + rates.between + rates.within).value.item()
     context = Context(
         "y",
         tuple(step.name for step in steps),
         Axes(),
         (f"A new count under the {model} model.",),
-        warnings=(warning,) if inflation > MAX_INFLATION else (),
+        warnings=variance_warnings(model, variance, y, mixing, layout.size, seed),
     )
     sampled = Source.from_draws(
         context, Draws(layout, 1, knowledge, blocks, outcomes=outcomes), request
