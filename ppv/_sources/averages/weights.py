@@ -170,14 +170,17 @@ def _with_log_likelihood(fit: Fit) -> xr.DataTree:
     groups = dict(fit.trace.groups)
     if "log_likelihood" not in groups:
         if fit.model is None or is_bambi(fit.model):
+            call = "pm" if fit.model is None else "model"
             raise ValueError(
                 f"Stacking needs the group 'log_likelihood', which the fit {fit.name!r} lacks. Add "
-                "it with `pm.compute_log_likelihood`, or choose other `weights`."
+                f"it with `{call}.compute_log_likelihood(idata)`, or choose other `weights`."
             )
         import pymc as pm
 
+        from ppv._sources.averages.as_fitted import as_fitted
+
         tree = xr.DataTree.from_dict(groups)
-        return pm.compute_log_likelihood(tree, model=fit.model, progressbar=False)
+        return pm.compute_log_likelihood(tree, model=as_fitted(fit), progressbar=False)
     return xr.DataTree.from_dict(groups)
 
 
