@@ -16,7 +16,7 @@ def build(power, data, outcome="plain"):
     with pm.Model(coords={"obs": ROWS}) as model:
         x, y = (pm.Data(name, data[name], dims="obs") for name in ("x", "raw"))
         mean = pm.Normal("b") * x ** pm.Data("power", power)
-        observed = {"plain": y, "scaled": y / 2}[outcome]
+        observed = {"plain": y, "scaled": y / 0.8}[outcome]
         pm.Normal("y", mean, pm.HalfNormal("sd"), observed=observed, dims="obs")
     return model
 
@@ -59,9 +59,12 @@ def made_up_fits(rng, data, outcome="plain"):
     return fits
 
 
-def test_new_data_in_the_model_change_nothing(rng, data):
-    fits = made_up_fits(rng, data)
-    expected = scored_by_hand(fits, data)
+@pytest.mark.parametrize(
+    ("outcome", "scale"), [("plain", 1), pytest.param("scaled", 0.8, marks=pytest.mark.slow)]
+)
+def test_new_data_in_the_model_change_nothing(rng, data, outcome, scale):
+    fits = made_up_fits(rng, data, outcome)
+    expected = scored_by_hand(fits, data, scale)
     assert 0.1 < expected[1] < 0.9
     for _, model in fits.values():
         set_dummies(model)
@@ -73,16 +76,14 @@ def test_new_data_in_the_model_change_nothing(rng, data):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lost", ["raw", "x"])
-def test_data_that_the_trace_lacks_are_refused(rng, data, lost):
-    fits = made_up_fits(rng, data, "scaled")
-    expected = scored_by_hand(fits, data, scale=2)
-    np.testing.assert_allclose(ppv.average(fits).weights, expected, atol=1e-4)
+@pytest.mark.parametrize(("group", "lost"), [("observed_data", "raw"), ("constant_data", "x")])
+def test_data_that_the_trace_lacks_are_refused(rng, data, group, lost):
+    fits = made_up_fits(rng, data)
+    expected = scored_by_hand(fits, data)
     for tree, model in fits.values():
         set_dummies(model)
-        if lost == "x":
-            del tree["constant_data"]
-    with pytest.raises(ValueError, match=f"does not record '{lost}'.*Put them back"):
+        del tree[group]
+    with pytest.raises(ValueError, match=f"does not record .*'{lost}'.*Put them back"):
         ppv.average(fits)
     set_back(fits, data)
     for tree, model in fits.values():

@@ -10,9 +10,10 @@ from pymc.model.fgraph import clone_model
 from pymc.pytensorf import extract_obs_data
 from pytensor.compile import SharedVariable
 from pytensor.graph import ancestors
+from pytensor.tensor.shape import Shape
 
 from ppv._messages import listing
-from ppv._sources.averages.fits import Fit, same_values
+from ppv._sources.averages.fits import Fit
 from ppv._sources.groups import Trace
 
 DATA_GROUPS = ("observed_data", "constant_data")
@@ -76,22 +77,33 @@ def _restore(model: pm.Model, trace: Trace) -> list[str]:
             data.set_value(values.astype(data.dtype).reshape(values.shape if data.ndim else ()))
             restored.add(data)
 
-    # Data that an outcome is computed from are right if they still give its recorded values.
-    predictors = set(ancestors([own for rv in model.observed_RVs for own in _parameters(rv)]))
+    # Data that serve only to compute an outcome, as in log(y), are not needed once it is known.
+    predictors = _predictors(model)
+    unknown = [data for data in _settable(model) if data not in restored]
     for rv in outcomes:
-        values = model.rvs_to_values[rv]
-        if same_values(
-            np.ravel(extract_obs_data(values)), _in_order(model, observed[rv.name]).ravel()
-        ):
-            restored |= set(ancestors([values])) - predictors
-    return [data.name for data in _settable(model) if data not in restored]
+        behind = set(ancestors([model.rvs_to_values[rv]])).intersection(unknown) - predictors
+        if behind:
+            _observe(model, rv, _in_order(model, observed[rv.name]), behind)
+            restored |= behind
+    return [data.name for data in unknown if data not in restored]
 
 
-def _parameters(rv: Any) -> list[Any]:
-    """The inputs of a random variable, less the size that it takes from its observations."""
-    op = rv.owner.op
-    size = op.size_param(rv.owner) if hasattr(op, "size_param") else None
-    return [own for own in rv.owner.inputs if own is not size]
+def _observe(model: pm.Model, rv: Any, values: Any, behind: set[Any]) -> None:
+    """Fix an outcome at `values`. The data `behind` it may still give it its size."""
+    old = model.rvs_to_values[rv]
+    shape = extract_obs_data(old).shape
+    for data in behind:
+        if data.get_value().shape == shape:
+            data.set_value(np.resize(data.get_value(), values.shape))
+    model.rvs_to_values[rv] = old.type.make_constant(values.astype(old.dtype))
+    model.values_to_rvs[model.rvs_to_values[rv]] = model.values_to_rvs.pop(old)
+
+
+def _predictors(model: pm.Model) -> set[Any]:
+    """All that the likelihood's parameters take values from, and not only a size."""
+    inputs = [own for rv in model.observed_RVs for own in rv.owner.inputs]
+    sizes = [own for own in ancestors(inputs) if own.owner and isinstance(own.owner.op, Shape)]
+    return set(ancestors(inputs, blockers=sizes))
 
 
 def _source(values: Any) -> Any:

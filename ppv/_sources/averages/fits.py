@@ -58,7 +58,7 @@ def check_observations(fits: Sequence[Fit]) -> None:
     for fit, arrays in known[1:]:
         first, expected = known[0]
         if len(arrays) != len(expected) or not all(
-            any(same_values(a, b) for b in expected) for a in arrays
+            any(_same(a, b) for b in expected) for a in arrays
         ):
             raise ValueError(
                 f"The fits {first.name!r} and {fit.name!r} have different observations, so they "
@@ -66,7 +66,7 @@ def check_observations(fits: Sequence[Fit]) -> None:
             )
 
 
-def same_values(one: Array, other: Array) -> bool:
+def _same(one: Array, other: Array) -> bool:
     """Equal to the precision of the coarser, as one sampler may store singles."""
     if one.shape != other.shape or not {one.dtype.kind, other.dtype.kind} <= set("biuf"):
         return np.array_equal(one, other)
