@@ -495,3 +495,19 @@ def test_a_multivariate_outcome_is_split_from_its_draws(frame):
     p, size = idata.posterior["p"], xr.DataArray(frame["y"] + frame["n"], dims="__obs__")[:2]
     total = (size * p).var(DRAWS) + (size * p * (1 - p)).mean(DRAWS)
     np.testing.assert_allclose(result.total, total, rtol=4 * np.sqrt(2 / 200))
+
+
+@slow
+def test_stacking_names_bambis_own_log_likelihood(frame):
+    models = {name: bmb.Model(f"y ~ {name}", frame) for name in ("x", "z")}
+    fits = {name: (made_up_fit(model), model) for name, model in models.items()}
+    with pytest.raises(ValueError, match=r"`model.compute_log_likelihood\(idata\)`"):
+        ppv.average(fits)
+    for name, (idata, model) in fits.items():
+        idata.posterior["sigma"] = idata.posterior["sigma"] + 10
+        model.compute_log_likelihood(idata)
+        draws, columns = idata.posterior, frame.rename_axis("__obs__").to_xarray()
+        z = (columns["y"] - draws["Intercept"] - draws[name] * columns[name]) / draws["sigma"]
+        logs = -(z**2) / 2 - np.log(draws["sigma"] * np.sqrt(2 * np.pi))
+        np.testing.assert_allclose(idata.log_likelihood["y"], logs.transpose(*DRAWS, ...))
+    assert ppv.average(fits).weights.sum() == pytest.approx(1)

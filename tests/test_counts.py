@@ -142,6 +142,21 @@ def test_a_variance_far_from_the_counts_is_doubted(model, zeros, rng):
     assert abs(dpmp(y, random_seed=0).decompose().total.item() - y.var()) < 3 * error
 
 
+def test_a_variance_from_an_unseen_tail_is_doubted():
+    y = np.array([0, 0, 1, 3, 400])
+    with pytest.warns(ppv.ReliabilityWarning, match="say little about. Try `dpmp`"):
+        rep(y, random_seed=0).decompose()
+    # Five counts fix a variance only to within an order of magnitude.
+    assert 0.1 < dpmp(y, random_seed=0).decompose().total.item() / y.var(ddof=1) < 10
+
+
+def test_priors_that_distort_dpmp_are_doubted(rng):
+    y = rng.poisson(5, 100)
+    with pytest.warns(ppv.ReliabilityWarning, match="Use the default priors"):
+        dpmp(y, mu=4.0, sigma=0.01, random_seed=0).decompose()
+    assert dpmp(y, random_seed=0).decompose().total.item() == pytest.approx(5, rel=4 * 0.02**0.5)
+
+
 def test_counts_narrower_than_poisson_are_doubted(rng):
     with pytest.warns(ppv.ReliabilityWarning, match="less than any Poisson mixture"):
         fep(rng.binomial(10, 0.9, 100), random_seed=0).decompose()
