@@ -30,7 +30,7 @@ def rows() -> Iterator[Row]:
     yield versus(
         "15 Gaussian predictors, 32,768 models",
         best(lambda: fit("y", "gaussian", 15)),
-        "BMS",
+        "BMS, with g fixed",
         bms,
         "5",
     )
