@@ -30,7 +30,9 @@ def variance_warnings(
     ratio = f", {variance / observed:.3g} times that of the counts" if observed else ""
     problem = f"The predictive variance under {model} is {variance:.4g}{ratio}"
     if len(y) > 1 and _beyond_replicates(y, too_high, mixing, draws, seed):
-        advice = _advice(model, too_high, underdispersed=observed < float(y.mean()))
+        advice = _advice(
+            model, too_high, underdispersed=MATERIAL_RATIO * observed < float(y.mean())
+        )
         return (
             f"{problem}. The counts have {observed:.3g}, which none of {REPLICATES} data sets "
             f"simulated from the fit reached. {advice}",
