@@ -269,7 +269,7 @@ def test_irrelevant_factor_carries_no_information_on_sticky_chains():
 def test_nominal_outcome_points_to_entropy(rng):
     with pm.Model() as model:
         pm.Categorical("y", logit_p=pm.Normal("eta", shape=3), observed=1)
-    with pytest.warns(ppv.ReliabilityWarning, match="decompose_entropy"):
+    with pytest.raises(ValueError, match="decompose_entropy"):
         ppv.decompose(draws(eta=rng.normal(size=(400, 3))), model=model)
 
 

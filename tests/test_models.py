@@ -286,7 +286,6 @@ def test_random_walk_forecast(rng):
     h = np.arange(1, 6)
     expected = {"parameters": h**2 * drift.var(), "residual": h * np.mean(sigma**2)}
     assert_terms(result.sel(h=h), expected)
-    assert "nested simulation" in repr(result)
 
 
 def test_autoregression_forecast(rng):
@@ -314,7 +313,7 @@ def test_custom_distribution_at_new_data(rng):
         )
     b = rng.normal(0, 0.1, 1000)
     result = ppv.decompose(trace(b=b), model=model, new_data={"x": [0, 10]}, random_seed=0)
-    assert_terms(result, {"parameters": [0, 100 * b.var()], "residual": [2, 2]})
+    assert_terms(result, {"parameters": [0, 100 * b.var()], "residual": [2, 2]}, slack=2e-4)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")

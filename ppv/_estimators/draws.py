@@ -36,7 +36,7 @@ class Moments:
     infinite: Array | None = None
     undefined: Array | None = None
 
-    def columns(self, points: slice) -> "Moments":
+    def columns(self, points: slice | Array) -> "Moments":
         width = self.mean.shape[1]
         return Moments(
             **{

@@ -66,6 +66,17 @@ class Ledger:
         left = {known: estimate.map(linear) for known, estimate in self.left.items()}
         return replace(self, floor=self.floor.map(linear), left=left)
 
+    def arranged(self, order: Array) -> "Ledger":
+        """The ledger with its prediction points in another order."""
+
+        def arrange(values: Array) -> Array:
+            # Class probabilities have a column for each class, and their entropies one for all.
+            by_point = values.reshape(*values.shape[:-1], len(order), -1)
+            return by_point[..., order, :].reshape(values.shape)
+
+        doubts = {key: arrange(where) for key, where in self.doubts.items()}
+        return replace(self.map(arrange), mean=self.mean.map(arrange), doubts=doubts)
+
     @property
     def total(self) -> Estimate:
         return self.left[NOTHING] + self.floor

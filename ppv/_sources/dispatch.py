@@ -36,6 +36,9 @@ def open_source(data: Any, request: Request) -> Source:
         from ppv._sources.bambi import translate
 
         model, request = translate(model, request, trace, getattr(data, "attrs", {}))
+        # The rebuilt model's observations are placeholders, and not data that were set since.
+        groups = {name: own for name, own in trace.groups.items() if name != "observed_data"}
+        trace = replace(trace, groups=groups)
     elif not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
     elif "__obs__" in model.coords:
@@ -43,7 +46,7 @@ def open_source(data: Any, request: Request) -> Source:
             "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
-    return Source.from_draws(*ModelReader(trace, model, request).read(), request)
+    return ModelReader(trace, model, request).source()
 
 
 def is_bambi(model: Any) -> bool:

@@ -36,6 +36,8 @@ class Bounded:
     def __call__(
         self, low: Array, high: Array, mean: Array, var: Array, *params: Array
     ) -> tuple[Array, Array]:
+        # What is censored piles up at the bounds themselves, even if they are no whole numbers.
+        bounds = low, high
         if self.discrete:
             low, high = np.ceil(low), np.floor(high)
         if self.family == "NormalRV":
@@ -44,7 +46,7 @@ class Bounded:
             inside, below, above = self._tilted(low, high, params)
         else:
             inside, below, above = self._integrated(low, high, mean, var, params)
-        return _censor(inside[0], inside[1], low, high, below, above) if self.censored else inside
+        return _censor(inside[0], inside[1], *bounds, below, above) if self.censored else inside
 
     def _tilted(
         self, low: Array, high: Array, params: tuple[Array, ...]

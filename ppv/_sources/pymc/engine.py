@@ -1,140 +1,175 @@
 """Choosing how a prediction's moments are found, and finding them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 import numpy as np
-from pytensor.graph import ancestors
+import pytensor.tensor as pt
 
 from ppv._estimators.conditioning import Method
 from ppv._estimators.draws import Effects, Layers, Moments
 from ppv._estimators.estimate import Array
-from ppv._estimators.variables import Variable, classify
-from ppv._messages import listing
-from ppv._sources.pymc import hierarchy, likelihood
+from ppv._sources.pymc import likelihood
+from ppv._sources.pymc.dependence import Dependence, Shape, shape_in
 from ppv._sources.pymc.evaluation import Batched
-from ppv._sources.pymc.graph import Graph, Tensor, is_random
-from ppv._sources.pymc.noises import with_noises
+from ppv._sources.pymc.noises import Noises, elementary, has_noise_form
+from ppv._sources.pymc.operations import Tensor, random_parts
 from ppv._sources.pymc.points import Evaluator, Points
 from ppv._sources.pymc.prediction import Prediction
-from ppv._sources.pymc.quadrature import Quadrature
+from ppv._sources.pymc.quadrature import MAX_AFFINE_DIMENSIONS, Affine, Integral, Quadrature
+from ppv._sources.pymc.rewriting import Rewriter
 from ppv._sources.pymc.simulation import Simulation
+
+# Draws that are evaluated at once where their size is not known.
+RUN = 64
+
+
+class Randomness:
+    """Some tensors in terms of their elementary random `sources`, and which elements need which."""
+
+    def __init__(self, prediction: Prediction, tensors: Sequence[Tensor]) -> None:
+        self.parameters = prediction.parameters
+        self.values = self.parameters.require(tensors)
+        self.given = list(self.values)
+        self.rewrite = Rewriter({tensor: tensor for tensor in self.given}, elementary)
+        self.tensors = self.rewrite(tensors)
+        self.sources = random_parts(self.tensors, self.given)
+        self.dependence = self.trace(self.tensors)
+
+    def trace(self, tensors: Sequence[Tensor]) -> Dependence:
+        return Dependence(tensors, self.sources, self.given, self.parameters.evaluate)
+
+    def reach(self, points: Points, classes: int = 1) -> Array:
+        """For each point, the code of the elements on which it depends."""
+        dependence = self.dependence
+        codes = dependence.joined([dependence.codes(tensor) for tensor in self.tensors])
+        sizes = [len(index) for index in points.indices]
+        codes = np.broadcast_to(points.pick(codes[None, None])[0, 0], sizes).ravel()
+        if points.contrast is not None:
+            matrix = points.contrast.matrix
+            summed = np.split(codes[matrix.indices], matrix.indptr[1:-1])
+            codes = np.array([dependence.merged(np.r_[0, part]) for part in summed])
+        return np.repeat(dependence.merged(codes.reshape(-1, classes)), classes)
 
 
 class Engine:
-    """Uses exact moments and quadrature where it can, and nested simulation elsewhere."""
+    """Integrates where the graph proves that it may, and simulates elsewhere."""
 
     def __init__(
         self,
-        graph: Graph,
         prediction: Prediction,
+        randomness: Randomness,
         points: Points,
-        values: Mapping[str, Array],
-        shapes: Mapping[str, tuple[int, ...]],
         draws: int,
         rng: np.random.Generator,
         progressbar: bool,
     ) -> None:
-        self.graph, self.prediction, self.points, self.values = graph, prediction, points, values
+        self.prediction, self.randomness, self.points = prediction, randomness, points
         self.draws, self.rng, self.progressbar = draws, rng, progressbar
-        self.parameters = {name: graph.variables[name] for name in values}
-        self.redrawn = {name: graph.variables[name] for name in prediction.redrawn}
         self.simulated = cache(self._simulate)
-        self.quadrature = self._plan_quadrature(shapes)
-        if self.quadrature is None:
+        self.integral = self._plan_integral()
+        if self.integral is None:
             self.method = Method.NESTED_SIMULATION
-            self.simulation  # noqa: B018 - refuses a job that is too large before any work
+            self.simulation = self._simulation(randomness)
         else:
-            self.method = Method.QUADRATURE if self.redrawn else Method.EXACT
-
-    @cached_property
-    def simulation(self) -> Simulation:
-        return Simulation(
-            self.prediction.name,
-            self.points,
-            self.parameters,
-            self.values,
-            self.draws,
-            self.rng,
-            self.progressbar,
-        )
-
-    @cached_property
-    def centred(self) -> dict[str, hierarchy.Effect]:
-        return hierarchy.effects(self.graph)
+            self.method = Method.QUADRATURE if randomness.sources else Method.EXACT
 
     def blocks(self, wanted: set[Effects], unit: int = 1) -> Iterator[Layers]:
-        if self.quadrature is not None:
-            return self.quadrature.blocks(wanted, unit)
+        if self.integral is not None:
+            return self.integral.blocks(wanted, unit)
         return iter([{known: self.simulated(known) for known in sorted(wanted, key=sorted)}])
 
-    def effect_variables(self, known: Effects, centred: Effects) -> list[Variable]:
-        """The values that the `known` effects take in their layer, one new group of each.
-
-        An offset among `centred` stands for its whole effect; any other is taken as it is.
-        """
-        assert self.quadrature is not None
-        values = [self.centred[n].value if n in centred else self.redrawn[n] for n in sorted(known)]
-        rewritten = with_noises(values, self.redrawn)
-        assert rewritten is not None
-        noises = self.quadrature.noises(self.quadrature.sampled[:, None])
-        found = Batched(rewritten[0], self.parameters, rewritten[1])({**self.values, **noises})
-        return [classify(np.unique(part.reshape(self.draws, -1), axis=1)) for part in found]
-
-    def objection(self, known: Effects, determined: bool) -> str:
-        """Why these effects cannot be known by themselves; empty if they can."""
-        for name in sorted(known):
-            for parent in self.centred[name].parents:
-                if parent in self.redrawn and parent not in known:
-                    return (
-                        f"{name!r} is drawn around {parent!r}, so it cannot be learned first. In "
-                        "`by`, put the outer group before the one nested in it."
-                    )
-        if known and not determined and self.quadrature is None:
-            return (
-                f"The effects {listing(sorted(known))} are simulated, so they can be learned only "
-                "after all the parameters. Put `...` before them in `by`."
-            )
-        return ""
-
-    def _plan_quadrature(self, shapes: Mapping[str, tuple[int, ...]]) -> Quadrature | None:
-        moments = self.prediction.moments
-        rewritten = moments and with_noises(moments, self.redrawn)
-        if not rewritten or (self.redrawn and self._has_no_variance):
-            return None
-        (mean, var), noises = rewritten
-        evaluate = Evaluator((mean, var), self.parameters, noises, self.points, self.draws)
-        quadrature = Quadrature(
-            self.prediction.name, evaluate, self.points, self.values, shapes, self.draws
+    def outcomes(self, repeats: int) -> Array:
+        """Simulated outcomes, with shape (draw, repeat, point)."""
+        outcome = self.prediction.outcome
+        parts = pt.cast(outcome, "float64"), pt.zeros((1,) * outcome.ndim)
+        return self._simulation(Randomness(self.prediction, parts)).outcomes(
+            repeats, self.progressbar
         )
-        scales = {parent for name in self.redrawn for parent in self.centred[name].parents}
-        parents = [self.values[name] for name in sorted(scales & self.values.keys())]
-        return quadrature if quadrature.plan(self.rng, parents) else None
+
+    def sampled(self, tensor: Tensor, elements: Array) -> tuple[Array, Array]:
+        """Some elements of `tensor` at the values that known effects take, by draw.
+
+        Also says which of them move with those values.
+        """
+        randomness = self.randomness
+        if self.integral is None:
+            noises = self.simulation.sampled
+        else:
+            noises = self.integral.noises.spread(self.integral.sampled[:, None])
+            [tensor] = self.integral.noises.rewrite([tensor])
+        function = Batched([tensor], randomness.given, list(noises))
+
+        def at(rows: slice, others: slice) -> Array:
+            values = {t: v[rows] for t, v in randomness.values.items()}
+            [found] = function(values | {t: v[others] for t, v in noises.items()})
+            return found.reshape(len(found), -1)[:, elements]
+
+        runs = [slice(start, start + RUN * 4) for start in range(0, self.draws, RUN * 4)]
+        found, half = np.vstack([at(rows, rows) for rows in runs]), min(self.draws // 2, RUN)
+        return found, (at(slice(half), slice(half, 2 * half)) != found[:half]).any(axis=0)
+
+    def _plan_integral(self) -> Integral | None:
+        randomness, prediction = self.randomness, self.prediction
+        sources, given, dependence = randomness.sources, randomness.given, randomness.dependence
+        if not all(map(has_noise_form, sources)) or (sources and self._has_no_variance):
+            return None
+        shape = shape_in(sources, given)
+        mean, var = map(shape, randomness.tensors)
+        is_affine = mean <= Shape.AFFINE and var == Shape.CONSTANT
+        if not is_affine and Shape.ROUGH in map(shape, randomness.rewrite(prediction.arguments)):
+            return None
+        reached = (
+            [dependence.sets[code] for code in np.unique(randomness.reach(self.points))]
+            if sources
+            else []
+        )
+        noises = Noises(sources, given, dependence, reached)
+        if len(noises.owners) > MAX_AFFINE_DIMENSIONS:
+            return None
+        moments = noises.rewrite(randomness.tensors)
+        evaluate = Evaluator(
+            moments, given, noises.tensors, self.points, self.draws, dependence.sizes
+        )
+        sampled = self.rng.normal(size=(self.draws, len(noises.owners)))
+        arguments = prediction.name, evaluate, self.points, randomness.values, noises, sampled
+        if is_affine:
+            return Affine(*arguments)
+        quadrature = Quadrature(*arguments)
+        return quadrature if quadrature.plan() else None
+
+    def _simulation(self, randomness: Randomness) -> Simulation:
+        return Simulation(
+            self.prediction.name,
+            randomness.tensors,
+            randomness.sources,
+            self.points,
+            randomness.values,
+            randomness.dependence,
+            self.draws,
+            self.rng,
+        )
 
     def _simulate(self, known: Effects) -> Moments:
         if self._has_no_variance:
             missing = np.ones(self.points.width, dtype=bool)
             return Moments(np.zeros((self.draws, self.points.width)), undefined=missing)
-        outputs: Sequence[Tensor] = self.prediction.moments or [self.prediction.outcome]
-        held = [rv for name, rv in self.redrawn.items() if name in known]
-        return self.simulation.moments(outputs, held)
+        return self.simulation.moments(known, self.progressbar)
 
     @cached_property
     def _has_no_variance(self) -> bool:
         """Simulation would give a finite number, so look for heavy tails in the graph."""
-        given = list(self.parameters.values())
-        [centre, *_] = self.prediction.moments or [self.prediction.outcome]
+        values = self.prediction.values
         variances = [
             variance
-            for variance in likelihood.tail_variances(centre, given)
-            if not any(
-                is_random(v) and v not in given for v in ancestors([variance], blockers=given)
-            )
+            for variance in likelihood.tail_variances(self.prediction.moments[0], values)
+            if not random_parts([variance], values)
         ]
-        # At most a few hundred megabytes at a time, however large the target.
-        function, step = Batched(variances, self.parameters), 64
+        if not variances:
+            return False
+        function = Batched(variances, list(values))
         return any(
             np.isposinf(part).any()
-            for start in range(0, self.draws if variances else 0, step)
-            for part in function({n: v[start : start + step] for n, v in self.values.items()})
+            for start in range(0, self.draws, RUN)
+            for part in function({tensor: v[start : start + RUN] for tensor, v in values.items()})
         )

@@ -12,8 +12,8 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special
 
-from ppv._sources.pymc.evaluation import Pointwise
-from ppv._sources.pymc.graph import Tensor
+from ppv._sources.pymc.evaluation import vectorised
+from ppv._sources.pymc.operations import Tensor
 
 type Pair = tuple[Tensor, Tensor]
 type Twin = tuple[str, tuple[Any, ...]]
@@ -170,8 +170,8 @@ UNIVARIATE = {
         lambda a, m: (_if(a > 1, a * m / (a - 1)), _if(a > 2, a * m**2 / ((a - 1) ** 2 * (a - 2)))),
         lambda a, m: ("pareto", (a, 0, m)),
     ),
-    "WaldRV": Family(lambda mu, lam, shift: (mu + shift, mu**3 / lam)),
-    "RiceRV": Family(lambda b, s: _raw(s * Pointwise(_rice_mean)(b), s**2 * (2 + b**2))),
+    "WaldRV": Family(lambda mu, lam, shift=0: (mu + shift, mu**3 / lam)),
+    "RiceRV": Family(lambda b, s: _raw(s * vectorised(_rice_mean)(b), s**2 * (2 + b**2))),
     "BetaRV": Family(
         _beta,
         lambda a, b: ("beta", (a, b)),
@@ -221,13 +221,6 @@ MULTIVARIATE = {
         lambda n, a: _shares(n[..., None], _dirichlet(a)[0], a.sum(-1, keepdims=True))
     ),
 }
-
-
-def kind(rv: Tensor) -> str:
-    """The name of the operation that makes `rv`. A user's own distribution has none."""
-    op = rv.owner and type(rv.owner.op)
-    builtin = op and op.__module__.startswith(("pymc.", "pytensor."))
-    return op.__name__ if builtin and "Custom" not in op.__name__ else ""
 
 
 def parameters(rv: Tensor) -> list[Tensor]:

@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.graph import Apply, ancestors
 
 from ppv._sources.pymc.evaluation import numpy_function
-from ppv._sources.pymc.families import kind
-from ppv._sources.pymc.graph import Graph, Tensor
+from ppv._sources.pymc.graph import Graph
 from ppv._sources.pymc.likelihood import location
+from ppv._sources.pymc.operations import Tensor, kind, operation
 
 RESHAPING = {"DimShuffle", "ViewOp", "SpecifyShape", "Cast", "Identity"}
 INDEXING = {"Subtensor", "AdvancedSubtensor"}
@@ -34,14 +34,15 @@ def effects(graph: Graph) -> dict[str, Effect]:
     offsets = {name for name in graph.free if _is_standard(graph, name)}
 
     def follow(tensor: Tensor, passing: set[str], wanted: set[str]) -> list[tuple[Tensor, Apply]]:
-        found = [(tensor, node) for node in users[tensor] if _operation(node) in wanted]
+        found = [(tensor, node) for node in users[tensor] if operation(node.outputs[0]) in wanted]
         for node in users[tensor]:
-            if _operation(node) in passing and node.inputs[0] is tensor:
+            if operation(node.outputs[0]) in passing and node.inputs[0] is tensor:
                 found += follow(node.outputs[0], passing, wanted)
         return found
 
     factors = {
-        name: follow(graph.variables[name], RESHAPING | INDEXING, SCALING) for name in offsets
+        name: follow(graph.variables[name], RESHAPING | INDEXING | {"CumOp"}, SCALING)
+        for name in offsets
     }
 
     def scaled(name: str) -> Effect | None:
@@ -92,11 +93,6 @@ def levels_of(graph: Graph) -> list[tuple[str, ...]]:
     return [tuple(name for name in names if depth(name) == level) for level in depths]
 
 
-def _operation(node: Apply) -> str:
-    op = getattr(node.op, "core_op", node.op)
-    return type(getattr(op, "scalar_op", op)).__name__
-
-
 def _is_standard(graph: Graph, name: str) -> bool:
     """Whether the variable has a fixed prior that is centred on zero."""
     rv = graph.variables[name]
@@ -111,5 +107,6 @@ def _is_indexed(tensor: Tensor, variable: Tensor) -> bool:
     """Whether `variable` passes through an index array on its way to `tensor`."""
     nodes = {v.owner for v in ancestors([tensor], blockers=[variable]) if v.owner}
     return any(
-        _operation(n) == "AdvancedSubtensor" and variable in ancestors(n.inputs[:1]) for n in nodes
+        operation(n.outputs[0]) == "AdvancedSubtensor" and variable in ancestors(n.inputs[:1])
+        for n in nodes
     )

@@ -6,13 +6,21 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.replace import graph_replace
-from pytensor.tensor.special import Softmax
 
 from ppv._sources.pymc.bounded import Bounded, can_bound
-from ppv._sources.pymc.evaluation import Pointwise
-from ppv._sources.pymc.families import MULTIVARIATE, UNIVARIATE, Pair, kind, parameters
-from ppv._sources.pymc.graph import Tensor, is_random
+from ppv._sources.pymc.evaluation import vectorised
+from ppv._sources.pymc.families import MULTIVARIATE, UNIVARIATE, Pair, parameters
+from ppv._sources.pymc.operations import (
+    COPIES,
+    Tensor,
+    is_array,
+    is_distribution,
+    kind,
+    operation,
+    uncopied,
+    value_inputs,
+)
+from ppv._sources.pymc.rewriting import inlined
 
 LOCATION = {"NormalRV": 0, "StudentTRV": 1, "LaplaceRV": 0, "LogisticRV": 0, "MvNormalRV": 0}
 # Operations whose result has tails as heavy as their inputs'.
@@ -23,19 +31,21 @@ TAIL_KEEPING = {
     "Neg",
     "Exp",
     "Abs",
+    "Sqr",
     "Switch",
     "Identity",
     "Cast",
     "Sum",
-    "CumOp",
 }
-TAIL_KEEPING |= {"DimShuffle", "Join", "Subtensor", "AdvancedSubtensor", "SpecifyShape", "ViewOp"}
+TAIL_KEEPING |= {"CumOp", "Dot", "Alloc", "Reshape", "MakeVector", "DimShuffle", "Join", *COPIES}
+TAIL_KEEPING |= {"Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor"}
 # The exponential of one of these has no mean.
 POWER_TAILS = ("StudentTRV", "MvStudentTRV", "SkewStudentTRV", "CauchyRV")
 
 
 def moments(rv: Tensor) -> Pair | None:
     """Both have `rv`'s number of dimensions, and broadcast to its shape. None if unknown."""
+    rv = uncopied(rv)
     name = kind(rv)
     if family := UNIVARIATE.get(name) or MULTIVARIATE.get(name):
         found: Pair | None = family.moments(*parameters(rv))
@@ -62,6 +72,7 @@ def moments(rv: Tensor) -> Pair | None:
 
 def probabilities(rv: Tensor) -> Tensor | None:
     """The class probabilities of a Bernoulli, categorical or ordinal variable, classes last."""
+    rv = uncopied(rv)
     if kind(rv) not in ("BernoulliRV", "CategoricalRV"):
         return None
     [p] = parameters(rv)
@@ -75,21 +86,44 @@ def location(rv: Tensor) -> Tensor | None:
 
 
 def is_multivariate(rv: Tensor) -> bool:
-    return (
-        is_multivariate(rv.owner.inputs[0])
-        if kind(rv) == "DimShuffle"
-        else rv.owner.op.ndim_supp != 0
-    )
+    return bool(uncopied(rv, ["DimShuffle"]).owner.op.ndim_supp)
+
+
+def arguments(rv: Tensor) -> list[Tensor]:
+    """What the model passes to a family with known moments, or to the components of one."""
+    rv, found = uncopied(rv, ["DimShuffle"]), []
+    places = {"MixtureRV": slice(2, None), "_HurdleRV": slice(2, None), "CensoredRV": slice(1)}
+    components = rv.owner.inputs[places.get(kind(rv), slice(0))]
+    for value in filter(is_array, rv.owner.inputs):
+        found += arguments(value) if value in components else [value]
+    return found
+
+
+def is_circular(rv: Tensor) -> bool:
+    rv = uncopied(rv, ["DimShuffle"])
+    components = rv.owner.inputs[2:] if kind(rv) == "MixtureRV" else []
+    return kind(rv) == "VonMisesRV" or any(map(is_circular, components))
 
 
 def is_nominal(rv: Tensor) -> bool:
-    """Whether `rv` is a categorical variable whose classes evidently have no order."""
+    """Whether `rv` is a categorical variable whose probabilities treat the classes alike.
+
+    They do if they are Dirichlet, or weights over their sum. Ordinal ones are differences.
+    """
+    rv = uncopied(rv, ["DimShuffle"])
     if kind(rv) != "CategoricalRV":
         return False
-    [p] = rv.owner.op.dist_params(rv.owner)
-    while kind(p) in ("ViewOp", "DimShuffle", "Subtensor", "AdvancedSubtensor"):
-        p = p.owner.inputs[0]
-    return kind(p) == "DirichletRV" or (p.owner is not None and isinstance(p.owner.op, Softmax))
+    pending = list(rv.owner.op.dist_params(rv.owner))
+    while pending:
+        p = pending.pop()
+        name, inputs = operation(p), value_inputs(p)
+        if name in ("DirichletRV", "StickBreakingWeightsRV", "Softmax", "LogSoftmax"):
+            return True
+        if name == "TrueDiv" and operation(uncopied(inputs[1], ["DimShuffle"])) == "Sum":
+            return True
+        if name in TAIL_KEEPING - {"Sub", "CumOp", "Join", "MakeVector"}:
+            pending += inputs
+    return False
 
 
 def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor]:
@@ -100,19 +134,18 @@ def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor
         if state in seen or part in given or part.owner is None:
             continue
         seen.add(state)
-        op, inputs = part.owner.op, []
-        name = type(getattr(op, "scalar_op", op)).__name__
+        name, inputs = operation(part), []
         if exponent and kind(part) in POWER_TAILS:
             yield pt.constant(np.inf)
-        elif is_random(part) and (found := moments(part)):
+        elif is_distribution(part) and (found := moments(part)):
             yield found[1]
             inputs = [centre] if (centre := location(part)) is not None else []
-        elif isinstance(op, OpFromGraph):
-            inner = op.fgraph.unfreeze()
-            swaps = dict(zip(inner.inputs, part.owner.inputs, strict=True))
-            inputs = graph_replace([inner.outputs[part.index]], swaps, strict=False)
-        elif name in TAIL_KEEPING and not (exponent and name in ("Abs", "Exp")):
-            inputs = part.owner.inputs
+        elif isinstance(part.owner.op, OpFromGraph) and name not in ("Softmax", "LogSoftmax"):
+            inputs = [inlined(part.owner)[part.index]]
+        elif name in TAIL_KEEPING and not (exponent and name in ("Abs", "Exp", "Sqr")):
+            inputs = value_inputs(part)
+        elif name == "TrueDiv":
+            inputs = part.owner.inputs[:1]
         pending += [(source, exponent or name == "Exp") for source in inputs]
 
 
@@ -151,7 +184,7 @@ def _bounded(base: Tensor, low: Tensor, high: Tensor, censored: bool) -> Pair | 
     function = Bounded(kind(base), base.dtype.startswith("int"), censored)
     bounds = [pt.cast(bound, "float64") for bound in (low, high)]
     values = parameters(base)
-    mean, var = Pointwise(function, ("float64", "float64"))(
+    mean, var = vectorised(function, "...->(),()")(
         *bounds, *UNIVARIATE[kind(base)].moments(*values), *values
     )
     return mean, var

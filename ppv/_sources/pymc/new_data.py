@@ -6,170 +6,216 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
 from pytensor.compile import SharedVariable
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing, suggestion
-from ppv._sources.pymc.graph import Tensor
+from ppv._sources.pymc.axes import Axis, AxisMap
+from ppv._sources.pymc.fitted import Fitted
+from ppv._sources.pymc.labels import as_index, is_numbering, positions
+from ppv._sources.pymc.operations import Tensor, is_array
 
 
 @dataclass
 class NewData:
-    """New values for data, and every dimension's length and labels with those in place.
+    """Values for data and for observed variables, with the lengths and labels of their axes.
 
-    `changed` names the dimensions whose length or labels are no longer the model's, and
-    `altered` the data whose values are not, with the number of rows that they had.
+    `explicit` are the entries that the user passed, and not those found by comparing the model
+    with the trace. Labels are `matched` to the fitted ones unless they only name the rows.
     """
 
-    lengths: dict[str, int]
-    labels: dict[str, Any]
-    data: dict[str, Array] = field(default_factory=dict)
-    changed: set[str] = field(default_factory=set)
-    altered: dict[str, int | None] = field(default_factory=dict)
-    unlabelled: set[str] = field(default_factory=set)
-
-    def values(self, model: pm.Model) -> dict[Tensor, Any]:
-        lengths = {model.dim_lengths[dim]: self.lengths[dim] for dim in self.changed}
-        return lengths | {model[name]: value for name, value in self.data.items()}
-
-    def take_labels(self, coords: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        """Let `coords` label new rows, as in `pm.set_data`. Returns the part that selects."""
-        selection = dict(coords)
-        for dim in self.unlabelled & coords.keys():
-            labels, positions = coords[dim], list(range(self.lengths[dim]))
-            fits = np.ndim(labels) == 1 and len(labels) == len(positions)
-            if fits and set(np.asarray(labels).tolist()) != set(positions):
-                self.labels[dim] = selection.pop(dim)
-        return selection
+    values: dict[str, Any] = field(default_factory=dict)
+    lengths: dict[Axis, int] = field(default_factory=dict)
+    labels: dict[Axis, pd.Index] = field(default_factory=dict)
+    matched: dict[Axis, str] = field(default_factory=dict)
+    explicit: set[str] = field(default_factory=set)
 
 
-def read_new_data(model: pm.Model, given: Any) -> NewData:
-    lengths = {dim: _length(model, dim) for dim in model.dim_lengths}
-    labels = {dim: values for dim, values in model.coords.items() if values is not None}
-    result = NewData(dict(lengths), dict(labels))
-    if given is None:
-        return result
-    stored = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
+def read_new_data(
+    axes: AxisMap, fitted: Fitted, given: Any, coords: Mapping[Hashable, Any]
+) -> tuple[NewData, dict[Hashable, Any]]:
+    """The new data, and the part of `coords` that selects points instead of labelling them."""
+    graph, data = axes.graph, NewData()
     entries = _entries(given)
-    for name in entries.keys() - {*stored, *lengths}:
-        raise ValueError(
-            f"`new_data` names {name!r}, which is neither a `pm.Data` nor a dimension of the "
-            f"model. {suggestion(name, [*stored, *lengths])}"
-        )
-    named = {dim: pd.Index(np.atleast_1d(entries[dim])) for dim in entries if dim not in stored}
-    values, new_labels = _aligned(
-        model, {name: entries[name] for name in entries if name in stored}, named
-    )
-    result.data = {name: _checked(value, stored[name]) for name, value in values.items()}
-    result.data = _relabelled(model, named, stored) | result.data
-
-    sizes = _sizes(model, result.data, named)
-    for dim, size in sizes.items():
-        result.lengths[dim] = size
-        if dim in new_labels:
-            result.labels[dim] = new_labels[dim]
-        else:
-            result.unlabelled.add(dim)
-            if size != lengths[dim]:
-                result.labels.pop(dim, None)
-        if size != lengths[dim] or (
-            dim in new_labels and list(new_labels[dim]) != list(labels.get(dim, range(size)))
-        ):
-            result.changed.add(dim)
-    longest = max((len(value) for value in result.data.values() if value.ndim), default=1)
-    for name, value in result.data.items():
-        old = stored[name].get_value()
-        if value.ndim < old.ndim:
-            axes = zip(_dims(model, name), old.shape, strict=True)
-            result.data[name] = np.broadcast_to(
-                value, [sizes.get(dim, size) if dim else longest for dim, size in axes]
+    holders = (*graph.data, *graph.observations)
+    for name in entries:
+        if name not in holders and name not in axes.dims:
+            raise ValueError(
+                f"`new_data` names {name!r}, which is neither a `pm.Data` nor a dimension of the "
+                f"model. {suggestion(name, [*holders, *graph.lengths])}"
             )
-        if not np.array_equal(result.data[name], old):
-            result.altered[name] = len(old) if old.ndim else None
-    return result
+    data.explicit = set(entries)
+    entries = _still_set(axes, fitted, entries) | entries
+    for dim in (name for name in entries if name not in holders):
+        _name_levels(data, axes, fitted, dim, as_index(entries[dim]))
 
+    for name in (name for name in entries if name in holders):
+        data.values[name] = _aligned(data, axes, fitted, name, entries)
+    _measure(data, axes)
+    _repeat_single_numbers(data, axes)
 
-def _aligned(
-    model: pm.Model, entries: Mapping[str, Any], named: Mapping[str, pd.Index]
-) -> tuple[dict[str, Any], dict[str, pd.Index]]:
-    """Bare values with one order along each dimension, and the labels of that order."""
-    kept = [v.name for v in [*model.free_RVs, *model.data_vars] if v.name not in entries]
-    staying = {dim for name in kept for dim in _dims(model, name)}
-    labels, values = dict(named), {}
-    for name, entry in entries.items():
-        dims = _dims(model, name)
-        value, found = _unlabelled(entry, dims)
-        for dim, index in found.items():
-            own = pd.Index(list(model.coords.get(dim) or ()))
-            # The model's order is kept where something that is not replaced follows it.
-            order = labels.setdefault(
-                dim, own if dim in staying and _same_set(own, index) else index
-            )
-            if _same_set(order, index):
-                value = np.take(value, index.get_indexer(order), dims.index(dim))
-            elif dim not in named and not order.equals(index):
-                raise ValueError(
-                    f"In `new_data`, {name!r} has other labels along {dim!r} than the rest: "
-                    f"{listing(index, 3)} and not {listing(order, 3)}. Give them the same index."
-                )
-        values[name] = value
-    return values, labels
-
-
-def _same_set(one: pd.Index, other: pd.Index) -> bool:
-    return len(one) == len(other) and one.is_unique and set(one) == set(other)
-
-
-def _relabelled(
-    model: pm.Model, named: Mapping[str, pd.Index], stored: Mapping[str, SharedVariable]
-) -> dict[str, Array]:
-    """The model's own data, for a dimension that is given as some of its old labels."""
-    found: dict[str, Array] = {}
-    for dim, labels in named.items():
-        own = pd.Index(list(model.coords.get(dim) or ()))
-        if own.is_unique and labels.isin(own).all():
-            for name in (name for name in stored if dim in _dims(model, name)):
-                value = found.get(name, stored[name].get_value())
-                found[name] = value.take(own.get_indexer(labels), _dims(model, name).index(dim))
-    return found
-
-
-def _sizes(
-    model: pm.Model, data: Mapping[str, Array], named: Mapping[str, pd.Index]
-) -> dict[str, int]:
-    sizes = {dim: (len(labels), dim) for dim, labels in named.items()}
-    for name, value in data.items():
-        for dim, size in zip(_dims(model, name), value.shape, strict=False):
-            if dim is not None and sizes.setdefault(dim, (size, name))[0] != size:
-                raise ValueError(
-                    f"In `new_data`, {name!r} has {size} values along {dim!r}, but "
-                    f"{sizes[dim][1]!r} has {sizes[dim][0]}. Give them the same length."
-                )
-    return {dim: size for dim, (size, _) in sizes.items()}
-
-
-def _length(model: pm.Model, dim: str) -> int:
-    length = model.dim_lengths[dim]
-    if isinstance(length, SharedVariable):
-        return int(length.get_value())
-    return int(length.eval(mode="FAST_COMPILE"))
-
-
-def _dims(model: pm.Model, name: str) -> tuple[str | None, ...]:
-    return tuple(model.named_vars_to_dims.get(name, [None] * model[name].ndim))
+    selection = dict(coords)
+    for key, labels in coords.items():
+        dim = str(key)
+        axis = axes.named(dim) if dim in axes.dims else None
+        if axis in data.lengths and axis not in data.labels and np.ndim(labels) == 1:
+            index = as_index(labels)
+            if len(index) == data.lengths[axis] and not is_numbering(index.sort_values()):
+                _name_levels(data, axes, fitted, dim, index, dim in fitted.labels)
+                del selection[dim]
+    return data, selection
 
 
 def _entries(given: Any) -> dict[str, Any]:
-    if not isinstance(given, Mapping | pd.DataFrame):
+    if not isinstance(given, Mapping | pd.DataFrame | None):
         raise TypeError(
             f"`new_data` must map the names of `pm.Data` to values; got {type(given).__name__}."
         )
-    return {str(name): given[name] for name in given}
+    return {} if given is None else {str(name): given[name] for name in given}
 
 
-def _unlabelled(value: Any, dims: tuple[str | None, ...]) -> tuple[Any, dict[str, pd.Index]]:
+def _still_set(axes: AxisMap, fitted: Fitted, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """What `pm.set_data` changed, less the rows for which `new_data` has others."""
+
+    def own_axes(name: str) -> set[Axis | None]:
+        holds = name in (*axes.graph.data, *axes.graph.observations)
+        return set(axes.of(axes.graph.variables[name])[:1] if holds else [axes.named(name)])
+
+    def rows(name: str, value: Any) -> int:
+        return len(value) if np.ndim(value) else 0
+
+    since = {
+        name: value
+        for name, value in fitted.since.items()
+        if name in (*axes.graph.variables, *axes.dims)
+    }
+    replaced = {
+        (axis, rows(n, v)) for n, v in entries.items() for axis in own_axes(n) if rows(n, v)
+    }
+    return {
+        name: value
+        for name, value in since.items()
+        if all(size == rows(name, value) for axis, size in replaced if axis in own_axes(name))
+    }
+
+
+def _name_levels(
+    data: NewData, axes: AxisMap, fitted: Fitted, dim: str, labels: pd.Index, matched: bool = True
+) -> None:
+    axis = axes.named(dim)
+    if not len(labels):
+        raise ValueError(f"`new_data[{dim!r}]` is empty. Give at least one label.")
+    if axis in data.matched:
+        # Two dimensions may run over the same levels, and the longer then speaks for both.
+        other = data.matched[axis]
+        if fitted.lengths.get(dim, 0) <= fitted.lengths.get(other, 0):
+            if axis not in axes.shortened and len(labels) != data.lengths[axis]:
+                raise ValueError(
+                    f"In `new_data`, {dim!r} has {len(labels)} labels and {other!r} has "
+                    f"{data.lengths[axis]}, but the model pairs them. Give them the same length."
+                )
+            return
+    data.labels[axis], data.lengths[axis] = labels, len(labels)
+    if matched:
+        data.matched[axis] = dim
+
+
+def _aligned(
+    data: NewData, axes: AxisMap, fitted: Fitted, name: str, entries: Mapping[str, Any]
+) -> Any:
+    """The bare values of one entry, in the order that its axes have in all the others."""
+    graph, variable = axes.graph, axes.graph.variables[name]
+    if not is_array(variable):
+        return entries[name]
+    value, indexes = _unlabelled(entries[name], graph.dims[name])
+    value = _checked(
+        value, variable, name, allow_missing=name not in data.explicit or _is_outcome(axes, name)
+    )
+    for place, index in indexes.items():
+        dim, axis = str(graph.dims[name][place]), axes.of(variable)[place]
+        if axis not in data.labels:
+            own = fitted.labels.get(dim, pd.Index([]))
+            others = [n for n in (*graph.free, *graph.data) if n not in entries]
+            # The model's order is kept where something that is not replaced follows it.
+            stays = any(axis in axes.of(graph.variables[other]) for other in others)
+            same_set = len(own) == len(index) and (positions(own, index) >= 0).all()
+            _name_levels(
+                data, axes, fitted, dim, own if stays and same_set else index, dim in fitted.labels
+            )
+        places = positions(data.labels[axis], index)
+        if (places >= 0).all():
+            value = value.take(places, place)
+        elif (places >= 0).any() or data.matched.get(axis) not in entries:
+            value = _completed(
+                value, place, places, data.labels[axis], fitted.labels.get(dim), variable
+            )
+            if value is None:
+                raise ValueError(
+                    f"In `new_data`, {name!r} has other labels along {dim!r} than the rest: "
+                    f"{listing(index, 3)} and not {listing(data.labels[axis], 3)}. Give them the "
+                    "same index."
+                )
+    return value
+
+
+def _completed(
+    value: Array,
+    place: int,
+    places: Array,
+    labels: pd.Index,
+    own: pd.Index | None,
+    variable: Tensor,
+) -> Array | None:
+    """Values for some of the `labels`, with the fitted ones for the rest if there are any."""
+    if (
+        own is None
+        or not isinstance(variable, SharedVariable)
+        or (places >= 0).sum() < value.shape[place]
+    ):
+        return None
+    stored, old = positions(labels, own), variable.get_value(borrow=True)
+    if ((places < 0) & (stored < 0)).any():
+        return None
+    both = np.concatenate([value, old], axis=place)
+    return both.take(np.where(places >= 0, places, value.shape[place] + stored), place)
+
+
+def _is_outcome(axes: AxisMap, name: str) -> bool:
+    """Whether these data serve only as the observations of some variable."""
+    graph = axes.graph
+    if name in graph.observations:
+        return True
+    return any(
+        graph.variables[name] in (data, *(data.owner.inputs if data.owner else ()))
+        for data in graph.observations.values()
+    )
+
+
+def _measure(data: NewData, axes: AxisMap) -> None:
+    sources = {axis: axes.name(axis) for axis in data.lengths}
+    for name, value in data.values.items():
+        for axis, size in zip(axes.of(axes.graph.variables[name]), np.shape(value), strict=False):
+            if axis is not None and data.lengths.setdefault(axis, size) != size:
+                raise ValueError(
+                    f"In `new_data`, {name!r} has {size} values along {axes.name(axis)!r}, but "
+                    f"{sources[axis]!r} has {data.lengths[axis]}. Give them the same length."
+                )
+            sources.setdefault(axis, name)
+
+
+def _repeat_single_numbers(data: NewData, axes: AxisMap) -> None:
+    stated = axes.lengths()
+    for name, value in data.values.items():
+        variable = axes.graph.variables[name]
+        if is_array(variable) and value.ndim < variable.ndim:
+            own = [axis for axis in axes.of(variable) if axis is not None]
+            data.lengths |= {axis: data.lengths.get(axis, stated.get(axis, 1)) for axis in own}
+            shape = [data.lengths.get(axis, 1) for axis in axes.of(variable)]
+            data.values[name] = np.broadcast_to(value, shape)
+
+
+def _unlabelled(value: Any, dims: tuple[str | None, ...]) -> tuple[Any, dict[int, pd.Index]]:
     """The bare values, and the labels that came with them."""
     if isinstance(value, xr.DataArray):
         if set(value.dims) == set(dims):
@@ -179,12 +225,14 @@ def _unlabelled(value: Any, dims: tuple[str | None, ...]) -> tuple[Any, dict[str
         indexes = [None if axis.equals(pd.RangeIndex(len(axis))) else axis for axis in value.axes]
     else:
         return value, {}
-    pairs = zip(dims, indexes, strict=False)
-    return np.asarray(value), {dim: index for dim, index in pairs if dim and index is not None}
+    pairs = enumerate(zip(dims, indexes, strict=False))
+    return np.asarray(value), {
+        place: as_index(index) for place, (dim, index) in pairs if dim and index is not None
+    }
 
 
-def _checked(value: Any, variable: SharedVariable) -> Array:
-    name, array = variable.name, np.asarray(value)
+def _checked(value: Any, variable: Tensor, name: str, allow_missing: bool) -> Array:
+    array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(
             f"`new_data[{name!r}]` holds {listing(array.ravel(), 3)}, but the model needs numbers. "
@@ -192,10 +240,12 @@ def _checked(value: Any, variable: SharedVariable) -> Array:
         )
     if array.ndim not in (0, variable.ndim) or not array.size:
         raise ValueError(
-            f"`new_data[{name!r}]` has shape {array.shape}, but the model's has shape "
-            f"{variable.get_value().shape}. Give at least one value, with as many dimensions."
+            f"`new_data[{name!r}]` has shape {array.shape}, but the model's has {variable.ndim} "
+            "dimensions. Give at least one value, with as many dimensions."
         )
     if np.isnan(array).any():
+        if allow_missing:
+            return array
         raise ValueError(f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows.")
     with np.errstate(invalid="ignore"):
         cast = array.astype(variable.dtype)

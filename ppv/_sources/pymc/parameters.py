@@ -1,6 +1,7 @@
 """The draws of a model's parameters, taken from a trace and checked against the model."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Hashable, Sequence
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -9,126 +10,121 @@ from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing
-from ppv._sources.pymc.families import kind
-from ppv._sources.pymc.graph import Graph
-from ppv._sources.pymc.new_data import NewData
+from ppv._sources.pymc.axes import Axis, AxisMap
+from ppv._sources.pymc.evaluation import numpy_function
+from ppv._sources.pymc.fitted import SAMPLE_DIMS, Fitted
+from ppv._sources.pymc.labels import as_index, is_numbering, positions
+from ppv._sources.pymc.operations import Tensor
+from ppv._sources.pymc.shapes import explaining_misfits
+from ppv._sources.pymc.trees import at_points
 from ppv._sources.sample import Sample
 
-NO_NEW_LEVEL = ("FlatRV", "HalfFlatRV", "ZeroSumNormalRV", "DirichletRV", "ICARRV")
-CONSTRAINTS = ("ordered", "zerosum", "sumto1", "simplex", "chain")
 
+class Parameters:
+    """The draws of each free variable that the trace holds, with its levels as they were fitted.
 
-def check_parameters(
-    graph: Graph,
-    names: Sequence[str],
-    drawn: Mapping[str, xr.DataArray],
-    new: Collection[str],
-    data: NewData,
-) -> None:
-    """Raise unless the trace's draws of these variables still hold for the prediction."""
-    if missing := [name for name in names if name not in drawn]:
-        raise ValueError(
-            f"The target depends on {listing(missing)}, which the trace lacks. Sample the model "
-            f"with every parameter kept or, to draw from the prior on purpose, pass new={missing}."
-        )
-    free = [graph.variables[name] for name in graph.free]
-    for name in names:
-        variable, dims = graph.variables[name], [dim for dim in graph.dims[name] if dim]
-        prior = set(ancestors(variable.owner.inputs, blockers=free))
-        levels = [
-            size
-            for dim, size in drawn[name].sizes.items()
-            if dim not in ("chain", "draw", "sample")
-        ]
-        # A prior that only takes its scale or its width from the data has no element for each row.
-        stale = [
-            own
-            for own, rows in data.altered.items()
-            if graph.variables[own] in prior and rows in levels
-        ]
-        stale += [parent for parent in graph.parents(name) if parent in new]
-        if stale:
+    `lengths` are the fitted lengths of the axes. `trees` holds a stand-in for each BART variable
+    that is wanted at new points, and those points. `changed` names the new data.
+    """
+
+    def __init__(
+        self, axes: AxisMap, fitted: Fitted, drawn: dict[str, xr.DataArray], sample: Sample
+    ) -> None:
+        self.axes, self.graph, self.fitted = axes, axes.graph, fitted
+        self.drawn, self.sample = drawn, sample
+        self.lengths: dict[Axis, int] = axes.lengths()
+        for dim, length in sorted(fitted.lengths.items(), key=lambda pair: pair[1]):
+            self.lengths[axes.named(dim)] = length
+        for name in drawn.keys() & set(self.graph.free):
+            own = [size for dim, size in drawn[name].sizes.items() if dim not in SAMPLE_DIMS]
+            for axis, size in zip(axes.of(self.graph.variables[name]), own, strict=False):
+                self.lengths.setdefault(axis, size)
+        self.lengths.pop(None, None)
+        self.trees: dict[str, tuple[Tensor, Tensor]] = {}
+        self.changed: dict[str, Array] = {}
+        self.values = cache(self._values)
+
+    def behind(self, tensors: Sequence[Tensor]) -> dict[Tensor, str]:
+        """The parameters from which `tensors` are made, in the model's order."""
+        names = {self.graph.variables[name]: name for name in self.graph.free}
+        names |= {stand_in: name for name, (stand_in, _) in self.trees.items()}
+        reached = set(ancestors(tensors, blockers=names))
+        return {tensor: name for tensor, name in names.items() if tensor in reached}
+
+    def require(self, tensors: Sequence[Tensor]) -> dict[Tensor, Array]:
+        """The draws of the parameters behind `tensors`."""
+        needed = self.behind(tensors)
+        if missing := [name for name in needed.values() if name not in self.drawn]:
             raise ValueError(
-                f"{name!r} was drawn for the old {listing(stale)}, so its draws in the trace no "
-                f"longer apply. If its levels are new and independent of the old, add "
-                f"{(dims or [name])[0]!r} to `new`; for a GP, predict from its `conditional`."
+                f"The target depends on {listing(missing)}, which the trace lacks. Sample the "
+                "model with every parameter kept or, to draw from the prior on purpose, pass "
+                f"new={missing}."
             )
+        return {tensor: self.values(tensor) for tensor in needed}
 
+    def evaluate(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """`tensors` at one draw, for their shapes or for a check. What it lacks is simulated."""
+        names = {self.graph.variables[name] for name in self.graph.free if name in self.drawn}
+        names |= {stand_in for stand_in, _ in self.trees.values()}
+        given = list(names.intersection(ancestors(tensors, blockers=names)))
+        values = [self.values(tensor)[self.sample.size // 2] for tensor in given]
+        with explaining_misfits(self.changed), np.errstate(all="ignore"):
+            return [np.asarray(found) for found in numpy_function(given, tensors)(*values)]
 
-def check_rows(graph: Graph, names: Sequence[str], target: str, data: NewData) -> None:
-    """Raise if an effect for each observation would be reused for other observations."""
-    for dim in (
-        data.unlabelled
-        & {*graph.dims[target]}
-        & {d for own in data.altered for d in graph.dims[own]}
-    ):
-        for name in (name for name in names if dim in graph.dims[name]):
+    def _values(self, tensor: Tensor) -> Array:
+        for name, (stand_in, points) in self.trees.items():
+            if tensor is stand_in:
+                rv = self.graph.variables[name]
+                return at_points(
+                    name, rv, self.values(rv), *self.evaluate([rv.owner.inputs[2], points])
+                )
+        return self._read(self.graph.names[tensor])
+
+    def _read(self, name: str) -> Array:
+        variable, dims, array = self.graph.variables[name], self.graph.dims[name], self.drawn[name]
+        own = self.sample.point_dims(array)
+        if len(own) != variable.ndim:
             raise ValueError(
-                f"{name!r} has a value for each {dim!r}, and `new_data` changes those rows. For "
-                f"new ones pass new={dim!r}; for the same ones, give their labels as "
-                f"new_data[{dim!r}]."
+                f"{name!r} has dimensions {listing(own)} in the trace, but {variable.ndim} in the "
+                "model. Pass the model that made this trace, and select levels with `coords`."
             )
+        own = list(dims) if set(own) == set(dims) else own
+        axes = self.axes.of(variable)
+        for axis, dim, stored, size in zip(axes, dims, own, variable.type.shape, strict=True):
+            if stored in array.indexes:
+                order = _order(array, stored, self.fitted.labels.get(dim or ""), stored == dim)
+                array = (
+                    array
+                    if is_numbering(pd.Index(order)) and len(order) == array.sizes[stored]
+                    else array.isel({stored: order})
+                )
+            expected = self.fitted.lengths.get(dim or "", size)
+            if expected is None and axis not in self.axes.shortened:
+                expected = self.lengths.get(axis)
+            if expected not in (None, array.sizes[stored]):
+                raise ValueError(
+                    f"{name!r} has {array.sizes[stored]} levels along {stored!r} in the trace, but "
+                    f"the prediction needs {expected}. If these are new levels, pass "
+                    f"new={dim or name!r}."
+                )
+        values = self.sample.values(array.transpose(..., *own), name)
+        return np.ascontiguousarray(values, dtype=variable.dtype)
 
 
-def check_redrawn(graph: Graph, names: Sequence[str]) -> None:
-    """Raise if a variable's own distribution is not the whole of its prior for a new level."""
-    # A likelihood reaches a group's effect through an index; a prior takes it whole.
-    lookups = [v for v in ancestors(graph.potentials) if kind(v) == "AdvancedSubtensor"]
-    stops = [*lookups, *(graph.variables[own] for own in graph.free)]
-    constrained = set(ancestors(graph.potentials, blockers=stops))
-    for name in names:
-        variable, reason = graph.variables[name], ""
-        if kind(variable) in NO_NEW_LEVEL:
-            reason = f"has a {kind(variable).removesuffix('RV')} prior"
-        elif any(word in graph.transforms[name] for word in CONSTRAINTS):
-            reason = f"has the transform {graph.transforms[name]!r}"
-        if graph.observations and variable in constrained:
-            reason = "is constrained by a Potential"
-        if reason:
-            raise ValueError(
-                f"{name!r} {reason}, which does not say how to draw a new level. Give it an "
-                "exchangeable prior of its own, or leave it out of `new`."
-            )
-
-
-def parameter_values(
-    graph: Graph, name: str, array: xr.DataArray, sample: Sample, data: NewData
-) -> Array:
-    """The draws of one variable, with its levels in the model's order."""
-    variable, dims = graph.variables[name], graph.dims[name]
-    own = sample.point_dims(array)
-    if len(own) != variable.ndim:
-        raise ValueError(
-            f"{name!r} has dimensions {listing(own)} in the trace, but {variable.ndim} in the "
-            "model. Pass the model that made this trace, and select levels with `coords`."
-        )
-    named = set(own) == set(dims)
-    for axis, (dim, stored) in enumerate(zip(dims, dims if named else own, strict=True)):
-        if dim in data.labels and named and dim in array.indexes:
-            array = _by_label(array, dim, data.labels)
-        expected = data.lengths[dim] if dim in data.lengths else variable.type.shape[axis]
-        if expected is not None and array.sizes[stored] != expected:
-            raise ValueError(
-                f"{name!r} has {array.sizes[stored]} levels along {stored!r} in the trace, but the "
-                f"prediction needs {expected}. If these are new levels, pass new={dim or name!r}."
-            )
-    ordered = array.transpose(..., *dims) if named else array
-    return np.ascontiguousarray(sample.values(ordered, name), dtype=variable.dtype)
-
-
-def _by_label(
-    array: xr.DataArray, dim: str, labels: Mapping[str, Sequence[object]]
-) -> xr.DataArray:
-    stored, wanted = array.indexes[dim], pd.Index(list(labels[dim]))
-    # Labels lose their type in a file, and dates their unit.
-    for ours, theirs in ((stored, wanted), (stored.map(str), wanted.map(str))):
-        if ours.equals(theirs):
-            return array
-        if ours.is_unique and ((places := ours.get_indexer(theirs)) >= 0).all():
-            return array.isel({dim: places})
-    if stored.equals(pd.RangeIndex(len(wanted))) and wanted.dtype.kind not in "iu":
-        return array
+def _order(array: xr.DataArray, dim: Hashable, labels: pd.Index | None, is_named: bool) -> Array:
+    """Where the model's levels lie along one dimension of the draws."""
+    stored = as_index(array.indexes[dim])
+    # ArviZ numbers a dimension that has no name, whereas a table's columns say what they hold.
+    is_positional = is_numbering(stored) and not is_named and "sample" not in array.dims
+    places = None if labels is None or is_positional else positions(labels, stored)
+    if places is not None and (places >= 0).all():
+        return places
+    is_counted = stored.dtype.kind in "iu" and is_numbering(stored.sort_values() - stored.min())
+    if is_counted and (stored.min() in (0, 1) or labels is None):
+        return stored.argsort()
+    if labels is None or places is None:
+        return np.arange(len(stored))
     raise ValueError(
-        f"The trace has no draws of {array.name!r} for {dim} "
-        f"{listing(wanted[~wanted.isin(stored)])}. For a new group, pass new={dim!r}."
+        f"The draws of {array.name!r} are labelled {listing(stored, 4)}, but the model's levels "
+        f"include {listing(labels[places < 0], 4)}. Rename them to match the model's `coords`."
     )

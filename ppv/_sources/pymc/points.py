@@ -1,6 +1,6 @@
 """The prediction points that were asked for, and their evaluation block by block."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -12,8 +12,7 @@ from ppv._estimators.estimate import Array
 from ppv._results.context import Axes
 from ppv._sources.contrasts import Contrast, read_contrast
 from ppv._sources.pymc.evaluation import Batched
-from ppv._sources.pymc.families import Pair
-from ppv._sources.pymc.graph import Tensor
+from ppv._sources.pymc.operations import Tensor
 from ppv._sources.pymc.slicing import Slicer
 from ppv._sources.sample import partition, select
 
@@ -91,22 +90,26 @@ class Points:
 
 
 class Evaluator:
-    """The mean and variance at a block of points, with shape (draw, node, point)."""
+    """The mean and variance at a block of points, with shape (draw, node, point).
+
+    `sizes` are those of the tensors along the way at one draw: the fixed, and the noisy.
+    """
 
     def __init__(
         self,
-        moments: Pair,
-        parameters: Mapping[str, Tensor],
-        noises: Mapping[str, Tensor],
+        moments: Sequence[Tensor],
+        parameters: Sequence[Tensor],
+        noises: Sequence[Tensor],
         points: Points,
         draws: int,
+        sizes: tuple[Collection[int], Collection[int]],
     ) -> None:
-        self.whole = prod(points.shape)
+        self.whole, self.sizes = prod(points.shape), sizes
         self.sliced = self.whole * draws > BLOCK_SIZE
         indices = [pt.lvector() for _ in points.shape] if self.sliced else []
         outputs, complete = list(moments), True
         for axis, index in enumerate(indices):
-            slicer = Slicer(index, [*parameters.values(), *noises.values()])
+            slicer = Slicer(index, [*parameters, *noises])
             outputs = [slicer.take(output, axis) for output in outputs]
             complete &= slicer.complete
         self.cheap = self.sliced and complete
@@ -114,11 +117,15 @@ class Evaluator:
 
     def rows(self, block: Points, nodes: int, draws: int) -> Iterator[slice]:
         """Runs of draws that are small enough to evaluate at once."""
-        computed = prod(map(len, block.indices)) if self.cheap else self.whole
-        step = max(CHUNK_SIZE // (nodes * max(computed, block.width)), 1)
+        points = prod(map(len, block.indices)) if self.cheap else self.whole
+        fixed, noisy = (
+            max((n if n % self.whole else n // self.whole * points for n in sizes), default=1)
+            for sizes in self.sizes
+        )
+        step = max(CHUNK_SIZE // max(fixed, nodes * max(noisy, points, block.width)), 1)
         return (slice(start, start + step) for start in range(0, draws, step))
 
-    def __call__(self, values: Mapping[str, Array], block: Points) -> tuple[Array, Array]:
+    def __call__(self, values: Mapping[Tensor, Array], block: Points) -> tuple[Array, Array]:
         if self.sliced:
             return block.flatten(*self.function(values, block.indices))
         return block.flatten(*map(block.pick, self.function(values)))

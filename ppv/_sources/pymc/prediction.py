@@ -1,205 +1,164 @@
-"""What a target is made of: its moments, the parameters behind them, and its new groups."""
+"""What a target is made of: its moments, the parameters behind them, and what is drawn anew."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from functools import cached_property, partial
 
+import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size, implicit_size_from_params
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import ancestors
-from pytensor.graph.replace import graph_replace
-from pytensor.graph.traversal import toposort
 
-from ppv._messages import listing, suggestion
+from ppv._estimators.estimate import Array
+from ppv._messages import listing
 from ppv._sources.pymc import likelihood
-from ppv._sources.pymc.families import Pair, kind
-from ppv._sources.pymc.graph import Graph, Tensor, is_random
+from ppv._sources.pymc.changes import Changes, is_forecast
+from ppv._sources.pymc.families import Pair
+from ppv._sources.pymc.graph import Graph
+from ppv._sources.pymc.measurements import Measurement, posterior
+from ppv._sources.pymc.new_data import NewData
+from ppv._sources.pymc.noises import owner
+from ppv._sources.pymc.operations import Tensor, random_parts, uncopied
+from ppv._sources.pymc.parameters import Parameters
+from ppv._sources.pymc.redrawing import Redrawing
+from ppv._sources.pymc.rewriting import Rewriter
 
 
-@dataclass(frozen=True)
 class Prediction:
-    """The target `outcome`, given `parameters` from the trace and `redrawn` variables.
+    """The target's `outcome`, and its `moments` given the parameters and what is still random.
 
-    `moments` holds its exact mean and variance; None means that it must be simulated. Those
-    depend on nothing random beyond the two lists. `drivers` are graphs that fix the mean.
+    `arguments` are the model's own graphs from which the moments follow, and `drivers` those that
+    fix the mean. `measured` names the observed variables that inform a new latent one. With
+    `classes` the mean is the class probabilities; `joint` asks for the elements' covariances.
     """
 
-    name: str
-    outcome: Tensor
-    moments: Pair | None
-    drivers: Sequence[Tensor]
-    parameters: Sequence[str]
-    redrawn: Sequence[str]
+    def __init__(
+        self,
+        changes: Changes,
+        data: NewData,
+        parameters: Parameters,
+        *,
+        classes: bool,
+        joint: bool,
+    ) -> None:
+        self.name, self.changes, self.parameters = changes.target, changes, parameters
+        self.graph = graph = parameters.graph
+        self.model = Redrawing(changes, data, parameters)
+        target = graph.variables[self.name]
+        is_outcome = self.name in graph.observations or (
+            is_forecast(graph, self.name, parameters.drawn) and self.name not in changes.new
+        )
+        outcome = self.model.simulated(self.name) if is_outcome else self.model.value(target)
+        self.measured: list[str] = []
+        self.inform = Rewriter(self._posteriors(outcome))
+        [self.outcome] = self.inform([outcome])
+
+        is_open = is_outcome and self.name not in changes.new
+        exact: Pair | None
+        if classes:
+            exact = self._probabilities(is_open)
+        else:
+            self._check_is_quantity(target)
+            exact = likelihood.moments(self.outcome) if is_open else None
+            exact = None if exact and joint and likelihood.is_multivariate(self.outcome) else exact
+        self.moments = exact or (pt.cast(self.outcome, "float64"), pt.zeros((1,) * target.ndim))
+        self.arguments = likelihood.arguments(self.outcome) if exact else [self.outcome]
+        centre = likelihood.location(self.outcome) if exact else None
+        self.drivers = [self.moments[0] if centre is None else centre]
+        self.values = parameters.require(self.moments)
+
+    @cached_property
+    def from_trace(self) -> list[str]:
+        return list(dict.fromkeys(self.parameters.behind(self.moments).values()))
+
+    @cached_property
+    def redrawn(self) -> list[str]:
+        """The variables in `new` of which something is drawn."""
+        owners = set(map(owner, random_parts(self.moments, self.values)))
+        return [name for name in self.graph.variables if name in owners]
+
+    def value(self, tensor: Tensor) -> Tensor:
+        """Any tensor of the model, as it is in this prediction."""
+        return self.inform([self.model.value(tensor)])[0]
+
+    def _probabilities(self, is_open: bool) -> tuple[Tensor, Tensor]:
+        found = likelihood.probabilities(self.outcome) if is_open else None
+        if found is None:
+            raise ValueError(
+                f"{self.name!r} is not a Bernoulli, categorical or ordinal variable, so it has no "
+                "class probabilities. Use `ppv.decompose` for a numeric outcome."
+            )
+        return found, pt.zeros((1,) * found.ndim)
+
+    def _check_is_quantity(self, target: Tensor) -> None:
+        name = self.name
+        if target.owner is None or name not in (*self.graph.free, *self.graph.observations):
+            return
+        if likelihood.is_circular(target) or self.graph.constraints.get(name) == "circular":
+            raise ValueError(
+                f"{name!r} is an angle, whose variance depends on where the circle is cut. Add "
+                f"`pm.Deterministic('arrow', pt.stack([pt.cos({name}), pt.sin({name})]))` to the "
+                "model, and decompose that: its two variances add up to a circular one."
+            )
+        if likelihood.is_nominal(target):
+            [p] = likelihood.arguments(target)[-1:]
+            if self.parameters.evaluate([p])[0].shape[-1] > 2:
+                raise ValueError(
+                    f"{name!r} is a nominal outcome, so the variance of its codes means nothing. "
+                    "Use `ppv.decompose_entropy`. If each class has a value, add "
+                    f"`pm.Deterministic('value', pt.as_tensor(values)[{name}])` to the model, and "
+                    "decompose that."
+                )
+
+    def _posteriors(self, outcome: Tensor) -> dict[Tensor, Tensor]:
+        """What stands for each new latent variable of which `new_data` gives a measurement."""
+        graph, model = self.graph, self.model
+        given = [graph.variables[name] for name in graph.free]
+        swaps = {tensor: tensor for tensor in given}
+        upstream = set(ancestors([graph.variables[self.name]]))
+        latent = {graph.variables[name] for name in self.changes.new} & upstream
+        used, by_latent = set(random_parts([outcome], given)), defaultdict(list)
+        for name in graph.observations:
+            rv = graph.variables[name]
+            if name == self.name or name in self.changes.new or not model.is_held(name):
+                continue
+            if latent.isdisjoint(ancestors([rv])) and graph.variables[self.name] not in ancestors(
+                [rv]
+            ):
+                continue
+            found = Measurement(
+                name,
+                uncopied(model.drawn(rv, model.asked)),
+                model.observation(name),
+                self._old(name),
+            )
+            for part in used.intersection(found.latents(given)):
+                by_latent[part].append(found)
+        for part, measurements in by_latent.items():
+            swaps[part] = posterior(part, measurements, given, self.parameters.evaluate)
+            self.measured += [measurement.name for measurement in measurements]
+        return swaps
+
+    def _old(self, name: str) -> Array:
+        """Which of the values that `new_data` gives an observed variable are the fitted ones."""
+        rv, extension = self.graph.variables[name], self.model.extension
+        fitted = partial(extension.fitted, rv)
+        cycled = extension.stitched(rv, extension.asked, fitted, None, range(rv.ndim))
+        new, old = self.parameters.evaluate([self.model.observation(name), cycled])
+        if np.isnan(new).any():
+            raise ValueError(
+                f"The new values of {name!r} include NaN. Fill them, or drop those rows."
+            )
+        same = new == old if new.shape == old.shape else np.zeros(new.shape, dtype=bool)
+        for place, (_, change) in extension.changed(rv).items():
+            same = same & np.expand_dims(
+                change.places < change.fitted, tuple(range(1, rv.ndim - place))
+            )
+        return same
 
 
 def only_outcome(graph: Graph) -> str:
-    names = [_whole(graph, name) for name in graph.observations]
-    if len(names) != 1:
+    if len(graph.observations) != 1:
         raise ValueError(
-            f"The model has {len(names)} observed variables, so name the target. Available: "
-            f"{listing(names or graph.variables)}."
+            f"The model has {len(graph.observations)} observed variables, so name the target. "
+            f"Available: {listing(graph.observations or graph.variables)}."
         )
-    return names[0]
-
-
-def new_variables(graph: Graph, new: Sequence[str]) -> dict[str, list[str]]:
-    """The free variables that each entry of `new`, a dimension or a variable, stands for."""
-    groups = {n: [v for v in graph.free if n in (v, *graph.dims[v])] for n in new}
-    for name, members in groups.items():
-        if not members:
-            known = [*dict.fromkeys(d for v in graph.free for d in graph.dims[v] if d), *graph.free]
-            raise ValueError(
-                f"`new` names {name!r}, which is neither a free variable nor the dimension of one. "
-                f"{suggestion(name, known)}"
-            )
-    return groups
-
-
-def predict(
-    graph: Graph,
-    name: str,
-    new: Collection[str],
-    drawn: Collection[str],
-    *,
-    classes: bool,
-    joint: bool,
-) -> Prediction:
-    """Take a target apart. `drawn` names what the trace holds; `joint` asks for covariances."""
-    target = graph.find(name, "The target")
-    own = [name] if name in graph.observations else []
-    if f"{name}_observed" in graph.observations:
-        own = [f"{name}_observed", f"{name}_unobserved"]
-        target = _rejoined(graph, name)
-    elif name in graph.free and _is_forecast(graph, name, drawn):
-        own = [name]
-    random = bool(own)
-    if kind(target) == "MinibatchRandomVariable" or "MinibatchOp" in map(kind, ancestors([target])):
-        raise ValueError(f"{name!r} depends on a minibatch. Rebuild the model on the whole data.")
-
-    if classes:
-        found = likelihood.probabilities(target) if random else None
-        if found is None:
-            raise ValueError(
-                f"{name!r} is not a Bernoulli, categorical or ordinal variable, so it has no class "
-                "probabilities. Use `ppv.decompose` for a numeric outcome."
-            )
-        moments: Pair | None = found, pt.zeros((1,) * found.ndim)
-    elif not random:
-        moments = pt.cast(target, "float64"), pt.zeros((1,) * target.ndim)
-    elif joint and likelihood.is_multivariate(target):
-        moments = None
-    else:
-        moments = likelihood.moments(target)
-
-    through = {*new, *own}
-    outcome, *exact = _hold_imputed(graph, [target, *(moments or ())], own)
-    if _draws_more(graph, exact, new):
-        exact = []
-    if classes and not exact:
-        raise ValueError(
-            f"The class probabilities of {name!r} depend on another outcome. Name them as `probs`."
-        )
-    needed = [n for n in graph.roots(exact or [outcome], through) if n not in own]
-    centre = likelihood.location(target) if random and exact else None
-    return Prediction(
-        name,
-        outcome if exact else _resized_with_sources(graph, outcome),
-        (exact[0], exact[1]) if exact else None,
-        [centre] if centre is not None else exact[:1] or [outcome],
-        [n for n in needed if n not in new],
-        [n for n in needed if n in new],
-    )
-
-
-def _whole(graph: Graph, name: str) -> str:
-    """The name of the variable of which an observed one is the part that is not missing."""
-    base = name.removesuffix("_observed")
-    return base if f"{base}_unobserved" in graph.free else name
-
-
-def _is_forecast(graph: Graph, name: str, drawn: Collection[str]) -> bool:
-    """Whether a free variable is an outcome yet to be seen, and not a parameter."""
-    return name not in graph.informed and (
-        name not in drawn or bool(graph.informed and graph.parents(name))
-    )
-
-
-def _rejoined(graph: Graph, name: str) -> Tensor:
-    """The variable that PyMC split in two because some of its data are missing."""
-    seen, empty = graph.variables[f"{name}_observed"], graph.variables[name]
-    if kind(seen) == "PartialObservedRV":
-        return seen.owner.inputs[0]
-    while kind(empty) != "AllocEmpty":
-        empty = empty.owner.inputs[0]
-    op = seen.owner.op
-    # Each parameter was indexed by the mask, unless it is the same for all elements.
-    whole = [
-        p.owner.inputs[0]
-        if kind(p) == "AdvancedSubtensor" and p.owner.inputs[1].dtype == "bool"
-        else p
-        for p in op.dist_params(seen.owner)
-    ]
-    size = empty.owner.inputs[: empty.ndim - op.ndim_supp]
-    return op(*whole, size=size, rng=op.rng_param(seen.owner), return_next_rng=True)[1]
-
-
-def _hold_imputed(graph: Graph, tensors: list[Tensor], own: Collection[str]) -> list[Tensor]:
-    """Fix predictors with missing values at their data; the trace has the imputed ones."""
-    reached = set(ancestors(tensors))
-    held = {
-        graph.variables[name]: pt.cast(data, graph.variables[name].dtype)
-        for name, data in graph.observations.items()
-        if _whole(graph, name) != name and name not in own and graph.variables[name] in reached
-    }
-    return graph_replace(tensors, held, strict=False) if held else tensors
-
-
-def _draws_more(graph: Graph, tensors: Sequence[Tensor], new: Collection[str]) -> bool:
-    """Whether `tensors` depend on something random other than the free variables."""
-    free = {graph.variables[name] for name in graph.free}
-    return any(is_random(v) and v not in free for v in ancestors(tensors, blockers=free))
-
-
-def _resized_with_sources(graph: Graph, outcome: Tensor) -> Tensor:
-    """Resize the outcome, and the observed variables that it is simulated from."""
-    observed = {graph.variables[name] for name in graph.observations} | {outcome}
-    rebuilt: dict[Tensor, Tensor] = {}
-    for node in toposort(
-        [outcome],
-        blockers=[graph.variables[n] for n in graph.free if graph.variables[n] is not outcome],
-    ):
-        outputs = node.outputs
-        if any(tensor in rebuilt for tensor in node.inputs):
-            # `graph_replace` would pin the new tensors to the old ones' shapes.
-            outputs = node.op.make_node(*(rebuilt.get(t, t) for t in node.inputs)).outputs
-        for old, new in zip(node.outputs, outputs, strict=True):
-            if (new := _resized(graph, new) if old in observed else new) is not old:
-                rebuilt[old] = new
-    return rebuilt.get(outcome, outcome)
-
-
-def _resized(graph: Graph, target: Tensor) -> Tensor:
-    """Free `target` from the size of its observations, if new data have changed its inputs."""
-    if not (graph.replaced and is_random(target)):
-        return target
-    op = target.owner.op
-    if getattr(op, "signature", None) is None or op.ndims_params is None:
-        return target
-    size, values = op.size_param(target.owner), op.dist_params(target.owner)
-    if size is None or graph.replaced.intersection(ancestors([size])):
-        return target
-    implied = implicit_size_from_params(*values, ndims_params=op.ndims_params)
-    varies = any(not all(value.type.broadcastable) for value in values)
-    fits = implied.type.shape == (target.ndim - op.ndim_supp,)
-    return with_size(target, implied) if varies and fits else target
-
-
-def with_size(rv: Tensor, size: Any) -> Tensor:
-    node = rv.owner
-    if type(node.op).__name__.startswith("CustomDist") and isinstance(node.op, OpFromGraph):
-        # PyMC would rebuild this one from the parameters that the user first gave it.
-        return node.op(
-            pt.as_tensor(size, dtype="int64", ndim=1), *node.inputs[1:], return_list=True
-        )[rv.index]
-    return change_dist_size(rv, size)
+    return next(iter(graph.observations))

@@ -1,8 +1,4 @@
-"""Exact moments, with new groups' effects integrated out by Gauss-Hermite quadrature.
-
-A prediction point usually depends on one level of each effect. All levels can then take the
-same noise, and the integral has a dimension for each effect, not one for each level.
-"""
+"""Exact moments, with what is random in them integrated out over standard normal noise."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
@@ -13,6 +9,8 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from ppv._estimators.draws import NO_EFFECTS, Effects, Layers, Moments
 from ppv._estimators.estimate import Array
+from ppv._sources.pymc.noises import Noises
+from ppv._sources.pymc.operations import Tensor
 from ppv._sources.pymc.points import BLOCK_SIZE, Evaluator, Points, check_moments
 
 ORDERS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 64)
@@ -21,7 +19,11 @@ REFERENCE_ORDER = 96
 TOLERANCE, LAST_TOLERANCE = 1e-4, 3e-3
 MAX_NODES = 5000
 MAX_DIMENSIONS = 10
+MAX_AFFINE_DIMENSIONS = 200
 PILOT_DRAWS = 12
+
+# For each layer: the mean, the variance and, if it differs, the expected variance.
+type Parts = dict[Effects, list[Array]]
 
 
 @cache
@@ -30,72 +32,44 @@ def _rule(order: int) -> tuple[Array, Array]:
     return nodes, weights / weights.sum()
 
 
-class Quadrature:
-    """`values` holds the parameters' draws, and `shapes` the shape of each noise."""
+class Integral:
+    """`values` holds the parameters' draws. An effect that is known takes its `sampled` noise."""
+
+    nodes: int
 
     def __init__(
         self,
         name: str,
         evaluate: Evaluator,
         points: Points,
-        values: Mapping[str, Array],
-        shapes: Mapping[str, tuple[int, ...]],
-        draws: int,
+        values: Mapping[Tensor, Array],
+        noises: Noises,
+        sampled: Array,
     ) -> None:
         self.name, self.evaluate, self.points = name, evaluate, points
-        self.values, self.shapes, self.draws = values, shapes, draws
-        # The shape that each noise varies over; the variable and order of each dimension.
-        self.varying = dict(shapes)
-        self.owners: list[str] = []
-        self.orders: list[int] = []
-        self.sampled = np.empty((draws, 0))
-
-    def plan(self, rng: np.random.Generator, parents: Sequence[Array]) -> bool:
-        """Choose the rule on a few draws and the `parents`' extremes. False if none fits."""
-        extremes = [values.reshape(self.draws, -1).max(axis=1).argmax() for values in parents]
-        pilot = np.r_[np.linspace(0, self.draws - 1, PILOT_DRAWS), extremes].astype(int)
-        for name, shape in self.shapes.items():
-            kept = [
-                1 if self._separates(name, axis, pilot[:2]) else n for axis, n in enumerate(shape)
-            ]
-            self.varying[name] = tuple(kept)
-        self.owners = [name for name, shape in self.varying.items() for _ in range(prod(shape))]
-        if len(self.owners) > MAX_DIMENSIONS:
-            return False
-        self.orders = [self._order(place, pilot) for place in range(len(self.owners))]
-        self.sampled = rng.normal(size=(self.draws, len(self.owners)))
-        return 0 < prod(self.orders) <= MAX_NODES
+        self.values, self.noises, self.sampled = values, noises, sampled
+        self.draws, self.owners = len(sampled), noises.owners
 
     def blocks(self, wanted: set[Effects], unit: int = 1) -> Iterator[Layers]:
         width = max(BLOCK_SIZE // (self.draws * len(wanted) ** 2), unit)
         for block in self.points.parts(width):
             yield self._layers(block, wanted)
 
-    def noises(self, noise: Array) -> dict[str, Array]:
-        """Give each variable its columns of an array with shape (draw, node, dimension)."""
-        found = {}
-        for name, shape in self.shapes.items():
-            own = noise[..., [owner == name for owner in self.owners]]
-            own = own.reshape(*noise.shape[:2], *self.varying[name])
-            found[name] = np.broadcast_to(own, (*noise.shape[:2], *shape))
-        return found
+    def _parts(
+        self, block: Points, rows: slice, wanted: set[Effects]
+    ) -> tuple[Parts, Array, Array]:
+        """The moments at a run of draws, and the points where they do not exist."""
+        raise NotImplementedError
 
     def _layers(self, block: Points, wanted: set[Effects]) -> Layers:
         """Fill the arrays of every layer, a run of draws at a time."""
         size = (self.draws, block.width)
-        arrays: dict[Effects, list[Array]] = {}
+        arrays: Parts = {}
         infinite, undefined = np.zeros((2, block.width), dtype=bool)
-        for rows in self.evaluate.rows(block, prod(self.orders), self.draws):
-            mean, var, *missing = self._grid(block, rows, NO_EFFECTS)
+        for rows in self.evaluate.rows(block, self.nodes, self.draws):
+            layers, *missing = self._parts(block, rows, wanted)
             infinite, undefined = infinite | missing[0], undefined | missing[1]
-            for known in wanted:
-                parts = [*self._integrate(mean, var, known)]
-                if known:
-                    expected = self._average(parts[1], range(len(self.orders)))
-                    parts = [
-                        *self._integrate(*self._grid(block, rows, known)[:2], NO_EFFECTS),
-                        expected,
-                    ]
+            for known, parts in layers.items():
                 parts = [part.reshape(len(part), -1) for part in parts]
                 if known not in arrays:
                     # A variance that all points share keeps one column.
@@ -108,11 +82,67 @@ class Quadrature:
                         arrays[known][place] = np.repeat(arrays[known][place], block.width, axis=1)
                     arrays[known][place][rows] = part
         return {
-            known: Moments(
-                found[0], found[1], found[2] if known else None, None, infinite, undefined
-            )
+            known: Moments(found[0], found[1], (*found, None)[2], None, infinite, undefined)
             for known, found in arrays.items()
         }
+
+    def _at(
+        self, rows: slice | Array, noise: Array, block: Points
+    ) -> tuple[Array, Array, Array, Array]:
+        values = {tensor: draws[rows] for tensor, draws in self.values.items()}
+        return check_moments(*self.evaluate(values | self.noises.spread(noise), block), self.name)
+
+
+class Affine(Integral):
+    """For a mean m + a'e in the noise e, and a variance that is free of it, e adds a'a."""
+
+    @property
+    def nodes(self) -> int:  # type: ignore[override]
+        return len(self.owners) + 1
+
+    def _parts(
+        self, block: Points, rows: slice, wanted: set[Effects]
+    ) -> tuple[Parts, Array, Array]:
+        mean, var, *missing = self._at(rows, np.eye(self.nodes, self.nodes - 1, -1)[None], block)
+        mean = np.broadcast_to(mean, (len(mean), self.nodes, mean.shape[-1]))
+        centre, var, layers = mean[:, 0], var[:, 0], {}
+        for known in wanted:
+            is_known = np.array([owner in known for owner in self.owners], dtype=bool)
+            held, open_ = (mean[:, 1:][:, part] - centre[:, None] for part in (is_known, ~is_known))
+            shift = (self.sampled[rows][:, None, is_known] @ held)[:, 0] if held.size else 0
+            spread = np.einsum("dnp,dnp->dp", open_, open_) if open_.size else 0
+            layers[known] = [centre + shift if held.size else centre, var + spread]
+        return layers, missing[0], missing[1]
+
+
+class Quadrature(Integral):
+    """A Gauss-Hermite rule for each dimension of the noise."""
+
+    orders: list[int]
+
+    def plan(self) -> bool:
+        """Choose the rule on a few draws, and on the parameters' extremes. False if none fits."""
+        if len(self.owners) > MAX_DIMENSIONS:
+            return False
+        flat = [values.reshape(self.draws, -1) for values in self.values.values()]
+        extremes = [np.abs(values).max(axis=1, initial=0).argmax() for values in flat]
+        pilot = np.unique(np.r_[np.linspace(0, self.draws - 1, PILOT_DRAWS), extremes].astype(int))
+        self.orders = [self._order(place, pilot) for place in range(len(self.owners))]
+        self.nodes = prod(self.orders)
+        return 0 < self.nodes <= MAX_NODES
+
+    def _parts(
+        self, block: Points, rows: slice, wanted: set[Effects]
+    ) -> tuple[Parts, Array, Array]:
+        mean, var, *missing = self._grid(block, rows, NO_EFFECTS)
+        layers = {}
+        for known in wanted:
+            layers[known] = [*self._integrate(mean, var, known)]
+            if known:
+                expected = self._average(layers[known][1], range(len(self.orders)))
+                sampled = self._integrate(*self._grid(block, rows, known)[:2], NO_EFFECTS)
+                layers[known] = [*sampled, expected]
+        return layers, missing[0], missing[1]
 
     def _grid(
         self, block: Points, rows: slice, known: Effects
@@ -126,19 +156,13 @@ class Quadrature:
             noise = np.where(
                 [owner in known for owner in self.owners], self.sampled[rows, None], noise
             )
-        mean, var, infinite, undefined = self._at(rows, self.noises(noise), block)
+        mean, var, infinite, undefined = self._at(rows, noise, block)
 
         def gridded(values: Array) -> Array:
             shape = orders if values.shape[1] > 1 else [1] * len(orders)
             return values.reshape(len(values), *shape, values.shape[-1])
 
         return gridded(mean), gridded(var), infinite, undefined
-
-    def _at(
-        self, rows: slice | Array, noises: Mapping[str, Array], block: Points
-    ) -> tuple[Array, Array, Array, Array]:
-        values = {name: draws[rows] for name, draws in self.values.items()}
-        return check_moments(*self.evaluate({**values, **noises}, block), self.name)
 
     def _average(self, values: Array, places: Sequence[int]) -> Array:
         def along(values: Array, place: int) -> Array:
@@ -161,36 +185,6 @@ class Quadrature:
         centre = self._average(mean, places)
         return centre, self._average(var, places) + self._average(np.square(mean - centre), places)
 
-    def _separates(self, name: str, axis: int, rows: Array) -> bool:
-        """Whether each point depends on at most one level along this axis of a noise.
-
-        The levels get one of two noises, by a bit of their position. A point that depends on two
-        levels sees both noises for some bit, and so matches neither pure case.
-        """
-        shape = self.shapes[name]
-        if shape[axis] == 1:
-            return True
-        rng = np.random.default_rng(0)
-        first, second = rng.normal(size=(2, *shape)).take([0], axis + 1)
-        position = np.indices(shape, sparse=True)[axis]
-        masks = [
-            0 * position,
-            0 * position + 1,
-            *(position >> bit & 1 for bit in range(int(shape[axis] - 1).bit_length())),
-        ]
-        noises = {
-            other: rng.normal(size=(1, 1, *size)).repeat(len(masks), axis=1)
-            for other, size in self.shapes.items()
-        }
-        noises[name] = np.stack([np.where(mask, first, second) for mask in masks])[None]
-        for block in self.points.parts(max(BLOCK_SIZE // self.draws, 1)):
-            for found in self._at(rows, noises, block)[:2]:
-                slack = 1e-9 * np.ptp(found, axis=1, keepdims=True) + 1e-14 * np.abs(found)
-                pure = found[:, :2, None]
-                if not (np.abs(found[:, None] - pure) <= slack[:, None]).any(axis=1).all():
-                    return False
-        return True
-
     def _order(self, place: int, rows: Array) -> int:
         """The fewest nodes that integrate one dimension well enough; zero if none do."""
         orders = (*ORDERS, REFERENCE_ORDER)
@@ -198,7 +192,7 @@ class Quadrature:
         noise[0, :, place] = np.concatenate([_rule(order)[0] for order in orders])
         errors = np.zeros(len(orders))
         for block in self.points.parts(max(BLOCK_SIZE // (8 * len(rows) * sum(orders)), 1)):
-            moments = self._at(rows, self.noises(noise), block)[:2]
+            moments = self._at(rows, noise, block)[:2]
             means, variances = (
                 np.split(
                     np.broadcast_to(m, (len(rows), sum(orders), block.width)),

@@ -1,0 +1,117 @@
+"""Finding labels among those of the fit, and placing later ones after them."""
+
+import datetime
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppv._estimators.estimate import Array
+from ppv._messages import listing
+
+# Whole numbers from here on may be dates in disguise, such as 202412, whose gaps are no steps.
+SMALLEST_CODED_DATE = 100_000
+MAX_STEPS_AHEAD = 100_000
+
+
+def as_index(labels: Iterable[Any]) -> pd.Index:
+    if isinstance(labels, pd.Index) and labels.nlevels == 1:
+        return labels
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        labels = [labels]
+    values = getattr(labels, "values", labels)
+    is_plain = isinstance(values, np.ndarray) and values.dtype.kind != "O"
+    return pd.Index(np.atleast_1d(values) if is_plain else list(labels), tupleize_cols=False)
+
+
+def positions(wanted: pd.Index, stored: pd.Index) -> Array:
+    """Where each label lies in `stored`, or -1. Labels lose their type in a file, so it is lax."""
+    if wanted.equals(stored):
+        return np.arange(len(stored))
+    if not stored.is_unique:
+        return np.full(len(wanted), -1)
+    if wanted.dtype == stored.dtype and wanted.dtype.kind in "iuM":
+        return stored.get_indexer(wanted)
+    ours, theirs = _as_dates(wanted), _as_dates(stored)
+    if ours is not None and theirs is not None and theirs.is_unique:
+        return theirs.get_indexer(ours)
+    places = {_text(label): place for place, label in enumerate(stored)}
+    return np.array([places.get(_text(label), -1) for label in wanted], dtype=int)
+
+
+def is_numbering(labels: pd.Index) -> bool:
+    """Whether the labels are the positions themselves, as ArviZ gives where there are none."""
+    return labels.dtype.kind in "iu" and labels.equals(pd.RangeIndex(len(labels)))
+
+
+def is_ordinal(labels: pd.Index) -> bool:
+    return labels.dtype.kind in "iuf" or _as_dates(labels) is not None
+
+
+def steps_ahead(fitted: pd.Index, later: pd.Index, name: str) -> Array:
+    """How many steps after the last fitted label each of these distinct ones comes.
+
+    Evenly spaced numbers and dates are counted. Others are one step each: sorted if the fitted
+    ones are, and otherwise in the order given.
+    """
+    old, new = _as_dates(fitted), _as_dates(later)
+    if old is None or new is None:
+        old, new = (pd.to_numeric(labels, errors="coerce") for labels in (fitted, later))
+    rising = old.is_monotonic_increasing
+    if old.hasnans or new.hasnans or not (rising or old.is_monotonic_decreasing):
+        return np.arange(1, len(later) + 1)
+    if (early := (new <= old[-1]) if rising else (new >= old[-1])).any():
+        raise ValueError(
+            f"The model steps along {name!r}, and can go on only from its last fitted label, "
+            f"{listing(fitted[-1:])}; but {listing(later[early], 3)} does not come after that. "
+            "Ask for fitted or later labels, or fit the model with that one among its own."
+        )
+    in_order = (new.argsort() if rising else new.argsort()[::-1]).argsort() + 1
+    counted = _counted(old, new) if len(old) > 1 else None
+    if counted is None:
+        return in_order
+    is_coded = old.dtype.kind in "iu" and old[0] >= SMALLEST_CODED_DATE
+    if (wrong := (counted < 1) | (is_coded & (counted != in_order))).any():
+        raise ValueError(
+            f"The model steps along {name!r} as {listing(fitted[-2:])}, and it is not clear how "
+            f"many steps later {listing(later[wrong], 3)} is. Ask for labels with the fitted "
+            f"spacing, at most {MAX_STEPS_AHEAD:,} steps ahead; label months and weeks by dates."
+        )
+    return counted
+
+
+def _counted(old: pd.Index, new: pd.Index) -> Array | None:
+    """Steps on the grid of `old`, with 0 for a label that is off it. None if it has no grid."""
+    if isinstance(old, pd.DatetimeIndex):
+        if len(old) < 3 or (frequency := pd.infer_freq(old)) is None:
+            return None
+        end = new.max() if new[0] > old[-1] else new.min()
+        return pd.date_range(old[-1], end, freq=frequency).get_indexer(new).clip(min=0)
+    gaps = np.diff(old.to_numpy(dtype=float))
+    if not np.allclose(gaps, gaps.mean(), rtol=1e-4, atol=0):
+        return None
+    steps = (new.to_numpy(dtype=float) - float(old[-1])) / gaps.mean()
+    on_grid = (np.abs(steps - steps.round()) < 0.01) & (steps <= MAX_STEPS_AHEAD)
+    return np.where(on_grid, steps.round(), 0).astype(int)
+
+
+def _as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
+    if isinstance(labels, pd.PeriodIndex):
+        return labels.to_timestamp()
+    first = labels[0] if len(labels) else None
+    if isinstance(first, datetime.date | np.datetime64) or (
+        isinstance(first, str) and first[4:5] == "-"
+    ):
+        with suppress(ValueError, TypeError):
+            return pd.to_datetime(labels, format="ISO8601", utc=True).tz_localize(None)
+    return None
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, tuple):
+        return f"({', '.join(repr(p) if isinstance(p, str) else _text(p) for p in label)})"
+    if isinstance(label, float | np.floating):
+        return str(int(label)) if float(label).is_integer() else f"{label:.12g}"
+    return str(label)
