@@ -162,7 +162,9 @@ class Dependence:
                 kept = [
                     p for p, key in enumerate(own) if keys.is_pointwise(key) and own.count(key) == 1
                 ]
-                kept.sort(key=lambda place, own=own: keys.output.index(own[place]))
+                kept = [
+                    own.index(key) for key in keys.output if key in own and own.index(key) in kept
+                ]
                 codes = np.moveaxis(self._codes[value], kept, range(len(kept)))
                 codes = self.merged(codes.reshape(*codes.shape[: len(kept)], -1))
                 lengths = {

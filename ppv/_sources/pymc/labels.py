@@ -22,8 +22,9 @@ def as_index(labels: Iterable[Any]) -> pd.Index:
     if isinstance(labels, str) or not isinstance(labels, Iterable):
         labels = [labels]
     values = getattr(labels, "values", labels)
-    is_plain = isinstance(values, np.ndarray) and values.dtype.kind != "O"
-    return pd.Index(np.atleast_1d(values) if is_plain else list(labels), tupleize_cols=False)
+    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
+        return pd.Index(np.atleast_1d(values))
+    return pd.Index(list(labels), tupleize_cols=False)
 
 
 def positions(wanted: pd.Index, stored: pd.Index) -> Array:
