@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 SCRIPTS = Path(__file__).parents[1] / "models"
 
@@ -51,3 +52,28 @@ def test_forecast(run):
 def test_oil_prices(run):
     between = np.cov([20, 40, 60], aweights=[1, 2, 1], ddof=0)
     assert run("oil_prices")["result"].variance[0] == pytest.approx(between)
+
+
+@pytest.mark.slow
+def test_latent_forecast(run):
+    names = run("latent_forecast")
+    p = names["idata"].posterior
+    mean = p.level[..., -1] + 12 * p.drift
+    exact = [mean.var(), 12 * (p.step**2).mean(), (p.noise**2).mean()]
+    np.testing.assert_allclose(names["result"].variance[:, -1], exact)
+    np.testing.assert_allclose(names["result"].mean[-1], mean.mean())
+
+
+@pytest.mark.slow
+def test_poststratification(run, rng):
+    names = run("poststratification")
+    p, census = (
+        names["idata"].posterior.to_dataset().stack(sample=["chain", "draw"]),
+        names["census"],
+    )
+    z = np.concatenate([np.tile(p.z.values, (200, 1, 1)), rng.normal(size=(200, 3, p.a.size))], 1)
+    older = census["older"].to_numpy()[:, None]
+    support = expit(p.a.values + p.b.values * older + p.tau.values * z.repeat(2, axis=1))
+    mean, var = (census["people"].to_numpy() @ part for part in (support, support * (1 - support)))
+    regions = mean.var(0, ddof=1).mean()
+    assert_near(names["result"], [mean.mean(0).var() - regions / 200, regions, var.mean()])

@@ -1,6 +1,7 @@
 """Finding labels among those of the fit, and placing later ones after them."""
 
 import datetime
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -86,7 +87,10 @@ def steps_ahead(fitted: pd.Index, later: pd.Index, name: str) -> Array:
 def _counted(old: pd.Index, new: pd.Index) -> Array | None:
     """Steps on the grid of `old`, with 0 for a label that is off it. None if it has no grid."""
     if isinstance(old, pd.DatetimeIndex):
-        if len(old) < 3 or (frequency := pd.infer_freq(old)) is None:
+        # pandas warns that this will become an offset, which serves as well as its name.
+        with warnings.catch_warnings(action="ignore"):
+            frequency = pd.infer_freq(old) if len(old) > 2 else None
+        if frequency is None:
             return None
         end = new.max() if new[0] > old[-1] else new.min()
         return pd.date_range(old[-1], end, freq=frequency).get_indexer(new).clip(min=0)
