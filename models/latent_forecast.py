@@ -1,4 +1,4 @@
-"""A latent level behind noisy monthly figures, on simulated data, forecast by extending its dates."""
+"""The latent level behind simulated monthly figures, forecast by extending its dates."""
 
 import numpy as np
 import pandas as pd

@@ -445,3 +445,33 @@ def test_too_much_to_simulate(rng, monkeypatch):
         ppv.decompose(data, model=model, new="g")
     result = ppv.decompose(data, model=model, new="g", coords={"obs": 1}, random_seed=0)
     assert_terms(result, {"parameters": data.b.var(), "g": 0.25, "residual": 1})
+
+
+def test_trace_whose_data_were_overwritten(rng):
+    """Predicting without `predictions=True` replaces the trace's record of the fitted data."""
+    fitted = {"x": np.arange(5.0), "seen": np.arange(5.0) - 2}
+    with pm.Model() as model:
+        x, seen = (pm.Data(name, values) for name, values in fitted.items())
+        pm.Normal("y", pm.Normal("b") * (x - x.mean()), 1, observed=seen)
+    b = rng.normal(1, 0.3, SIZE)
+    lp = stats.norm.logpdf(b) + stats.norm.logpdf(fitted["seen"] * (1 - b[:, None])).sum(1)
+    later = xr.Dataset({"x": ("k", [12.0, 13]), "y": ("k", [0.0, 0])})
+    tree = xr.DataTree.from_dict(
+        {"posterior": draws(b=b), "sample_stats": draws(lp=lp), "posterior_predictive": None}
+        | {"constant_data": later[["x"]], "observed_data": later[["y"]]}
+    )
+    pm.set_data({"x": later.x.values, "seen": later.y.values}, model=model)
+    with refused("Put the fitted data back"):
+        ppv.decompose(tree, model=model)
+    pm.set_data(fitted, model=model)
+    check(ppv.decompose(tree, model=model, new_data={"x": [12]}), 10 * b.mean(), 100 * b.var(), 1)
+
+
+def test_too_many_linked_rows():
+    with pm.Model() as model:
+        gp = pm.gp.Marginal(cov_func=pm.HalfNormal("s") * pm.gp.cov.ExpQuad(1, 1.0))
+        gp.marginal_likelihood("y", pm.Data("X", np.zeros((1, 1)) + [[0], [50]]), [3.0, 0], 1.0)
+    data = draws(s=np.ones(SIZE))
+    with refused("Ask for fewer at a time"):
+        ppv.decompose(data, model=model, new_data={"X": np.zeros((100_000, 1))})
+    check(ppv.decompose(data, model=model, new_data={"X": np.zeros((1, 1))}), 1.5, 0, 1.5)

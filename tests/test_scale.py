@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -95,3 +96,18 @@ except KeyboardInterrupt: print("stopped")
         finally:
             process.kill()
     assert b"%" in shown and output.strip() == b"stopped"
+
+
+def test_one_new_group_costs_the_same_however_many_were_fitted(rng):
+    def peak(groups):
+        with pm.Model(coords={"g": range(groups)}) as model:
+            effect = pm.HalfNormal("tau") * pm.Normal("z", dims="g")
+            pm.Poisson("y", pm.math.exp(effect[pm.Data("i", [0, 1])]), observed=[1, 1])
+        data = xr.Dataset({"tau": (("chain", "draw"), rng.uniform(0.4, 0.6, (4, 1000)))})
+        tracemalloc.start()
+        ppv.decompose(data, model=model, new="g", new_data={"i": [0]})
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(5000) < 1.5 * peak(50)

@@ -177,10 +177,17 @@ def _with_log_likelihood(fit: Fit) -> xr.DataTree:
             )
         import pymc as pm
 
-        from ppv._sources.averages.as_fitted import as_fitted
+        from ppv._sources.pymc.restoring import LostDataError, restored
 
+        try:
+            model = restored(fit.model, fit.trace)
+        except LostDataError as error:
+            raise ValueError(
+                f"Stacking needs the fitted data, but the trace of {fit.name!r} {error}. Put them "
+                "back with `pm.set_data`, and run `pm.compute_log_likelihood(idata, model=model)`."
+            ) from None
         tree = xr.DataTree.from_dict(groups)
-        return pm.compute_log_likelihood(tree, model=as_fitted(fit), progressbar=False)
+        return pm.compute_log_likelihood(tree, model=model, progressbar=False)
     return xr.DataTree.from_dict(groups)
 
 

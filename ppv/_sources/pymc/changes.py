@@ -15,12 +15,20 @@ from ppv._sources.pymc.conditionals import GAUSSIAN, PROCESSES, has_nugget
 from ppv._sources.pymc.graph import Graph
 from ppv._sources.pymc.labels import is_ordinal, positions, steps_ahead
 from ppv._sources.pymc.new_data import NewData
-from ppv._sources.pymc.operations import Tensor, is_distribution, kind, operation, uncopied
+from ppv._sources.pymc.operations import (
+    Tensor,
+    is_distribution,
+    kind,
+    operation,
+    uncopied,
+    value_inputs,
+)
 from ppv._sources.pymc.parameters import Parameters
 
 # Along these, a level follows the one before it. Along those, the order does not matter.
 SEQUENCES = {"CumOp", "Scan", "Convolve1d", "ARange", *PROCESSES}
 MATRICES = {"Dot", "Cholesky", "Solve", "SolveTriangular", "CholeskySolve", "MatrixInverse"}
+MAX_LINKED_LEVELS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +152,7 @@ class Planner:
         for axis in dict.fromkeys([*self.data.lengths, *renewed, *self._linked_outcomes()]):
             if axis in self.lengths:
                 found.by_axis[axis] = self._change(axis, axis in renewed)
+                self._check_size(axis, found.by_axis[axis])
         self._mark_repeated(found, renewed)
         found.rows, found.outcome_axes = self._rows(found.by_axis), self.outcome_axes
         return found
@@ -250,6 +259,8 @@ class Planner:
             return self._labelled(axis, name, own, labels)
         if count == fitted and not renewed:
             return Change(name, fitted, np.arange(count), labels)
+        if renewed and axis not in self.data.lengths:
+            count = min(count, self._levels_in_use(axis))
         if self._goes_on(axis, count):
             return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
         objection = (
@@ -264,6 +275,22 @@ class Planner:
             )
         )
         return Change(name, fitted, fitted + np.arange(count), labels, objection=objection)
+
+    def _levels_in_use(self, axis: Axis) -> int:
+        """New levels that only a new index picks are needed up to its largest value."""
+        axes, graph, count = self.axes, self.graph, 0
+        indices = {index for _, index in axes.looked_up(self.tensors)}
+        if axis in self.outcome_axes or any(axis in axes.of(index) for index in indices):
+            return self.lengths[axis]
+        for tensor in self.tensors:
+            uses = any(axis in axes.of(value) for value in value_inputs(tensor))
+            if axis in self._links(tensor) or (uses and axis not in axes.of(tensor)):
+                picks = [index for own, index in axes.looked_up([tensor]) if own == axis]
+                name = graph.names.get(uncopied(picks[0], ["Cast"])) if picks else None
+                if name not in self.data.values:
+                    return self.lengths[axis]
+                count = max(count, int(self.data.values[name].max()) + 1)
+        return count or self.lengths[axis]
 
     def _goes_on(self, axis: Axis, count: int) -> bool:
         """Whether the data of linked rows are the fitted ones and then more."""
@@ -314,6 +341,17 @@ class Planner:
                         )
             places[unseen] = len(own) - 1 + ahead[codes]
         return change
+
+    def _check_size(self, axis: Axis, change: Change) -> None:
+        """Conditioning factorises a matrix over all the levels, for every draw."""
+        size = change.fitted + change.unseen_count
+        is_dense = any(len(self.axes.places(tensor, axis)) > 1 for tensor in self.tensors)
+        if is_dense and size > MAX_LINKED_LEVELS:
+            raise ValueError(
+                f"The model links every level of {change.name!r} to every other, and there would "
+                f"be {size:,} with the fitted ones; the limit is {MAX_LINKED_LEVELS:,}. Ask for "
+                "fewer at a time, or use an approximation such as `pm.gp.HSGP`."
+            )
 
     def _mark_repeated(self, found: Changes, renewed: Sequence[Axis]) -> None:
         """With no other rows, `new` repeats the fitted design, data and all, in new groups."""

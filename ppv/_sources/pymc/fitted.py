@@ -1,6 +1,6 @@
 """What the model held when it was fitted, by the trace's record. `pm.set_data` may change it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,16 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant
+from pytensor.graph import Constant, ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._sources.groups import Trace
+from ppv._sources.pymc.axes import AxisMap
+from ppv._sources.pymc.graph import Graph
 from ppv._sources.pymc.labels import as_index, is_numbering, positions
-from ppv._sources.pymc.operations import Tensor, uncopied
+from ppv._sources.pymc.operations import Tensor, is_distribution, uncopied
+from ppv._sources.pymc.restoring import OVERWRITING_GROUPS, LostDataError, restored
+from ppv._sources.pymc.statistics import Statistics
 
 SAMPLE_DIMS = ("chain", "draw", "sample")
 
@@ -33,7 +37,48 @@ class Fitted:
     lost: set[str] = field(default_factory=set)
 
 
-def as_fitted(model: pm.Model, trace: Trace, group: str) -> Fitted:
+def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisMap]:
+    """What has been set since the fit, and the model's graph from before that."""
+    fitted = _compared(model, trace, group)
+    axes = AxisMap(Graph.copy_of(model, fitted.values))
+    may_be_overwritten = group == "posterior" and trace.groups.keys() & set(OVERWRITING_GROUPS)
+    if not (may_be_overwritten and _needs_fitted_data(axes)):
+        return fitted, axes
+    try:
+        is_unchanged = restored(model, trace) is model
+    except LostDataError as error:
+        raise ValueError(
+            f"This prediction depends on the fitted data, but the trace {error}. Put the fitted "
+            "data back with `pm.set_data`, and pass the new ones as `new_data`. If it is the model "
+            "that has been edited, pass `idata.posterior` alone."
+        ) from None
+    if is_unchanged and fitted.since:
+        return recall_fit(model, replace(trace, groups={group: trace.groups[group]}), group)
+    return fitted, axes
+
+
+def _needs_fitted_data(axes: AxisMap) -> bool:
+    """Whether a row's prediction depends on more of the data than its own."""
+    graph = axes.graph
+    outcomes = [graph.variables[name] for name in graph.observations]
+    of_outcomes = {axis for rv in outcomes for axis in axes.of(rv)[:1]}
+    rows = of_outcomes & {axis for name in graph.data for axis in axes.of(graph.variables[name])}
+    rows.discard(None)
+    statistics, seen = Statistics(axes, rows, of_outcomes), set(ancestors(outcomes))
+    for tensor in (tensor for tensor in axes.tensors if tensor in seen and rows):
+        own = axes.of(tensor)
+        if tensor in graph.names and tensor not in outcomes and rows.intersection(own):
+            return True
+        if axes.links(tensor) & rows or (
+            is_distribution(tensor) and tensor.owner.op.ndim_supp and own[-1] in rows
+        ):
+            return True
+        if statistics.valued(tensor) - axes.spans(tensor) and tensor.dtype != "bool":
+            return True
+    return False
+
+
+def _compared(model: pm.Model, trace: Trace, group: str) -> Fitted:
     labels = {dim: as_index(own) for dim, own in model.coords.items() if own is not None}
     fitted = Fitted(labels, {dim: _length(length) for dim, length in model.dim_lengths.items()})
     holders, records = _holders(model), _records(model, trace)

@@ -17,11 +17,9 @@ from ppv._messages import listing, track
 from ppv._results.context import Context
 from ppv._sources.groups import Trace
 from ppv._sources.pymc import checks, report
-from ppv._sources.pymc.axes import AxisMap
 from ppv._sources.pymc.changes import Planner
 from ppv._sources.pymc.engine import Engine, Randomness
-from ppv._sources.pymc.fitted import as_fitted
-from ppv._sources.pymc.graph import Graph
+from ppv._sources.pymc.fitted import recall_fit
 from ppv._sources.pymc.learning import Learning
 from ppv._sources.pymc.new_data import read_new_data
 from ppv._sources.pymc.parameters import Parameters
@@ -50,10 +48,9 @@ class ModelReader:
         self.trace, self.request = trace, request
         self.group = trace.target_groups(trace.parameter_group(request.group))[0]
         drawn = {name: self._array(name) for name in trace.names(self.group)}
-        fitted = as_fitted(model, trace, self.group)
-        graph = Graph.copy_of(model, fitted.values)
+        fitted, axes = recall_fit(model, trace, self.group)
+        graph = axes.graph
         target = request.target or only_outcome(graph)
-        axes = AxisMap(graph)
         data, coords = read_new_data(axes, fitted, request.new_data, request.coords or {})
 
         behind = graph.roots([graph.find(target, "The target")], through=graph.free)

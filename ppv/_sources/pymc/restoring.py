@@ -10,11 +10,10 @@ from pymc.model.fgraph import clone_model
 from pymc.pytensorf import extract_obs_data
 from pytensor.compile import SharedVariable
 from pytensor.graph import ancestors
-from pytensor.tensor.shape import Shape
 
 from ppv._messages import listing
-from ppv._sources.averages.fits import Fit
 from ppv._sources.groups import Trace
+from ppv._sources.pymc.operations import uncopied, value_ancestors
 
 DATA_GROUPS = ("observed_data", "constant_data")
 # Adding one of these to a trace also replaces its data groups, with the model's data of the time.
@@ -22,9 +21,12 @@ OVERWRITING_GROUPS = ("posterior_predictive", "prior_predictive")
 CHECKED_DRAWS = 8
 
 
-def as_fitted(fit: Fit) -> pm.Model:
+class LostDataError(ValueError):
+    """Neither the trace nor the model has the fitted data. Its text says what the trace does."""
+
+
+def restored(model: pm.Model, trace: Trace) -> pm.Model:
     """The data come from the trace. Where that is in doubt, the sampler's log density decides."""
-    trace, model = fit.trace, fit.model
     if not _settable(model):
         return model
     copy = clone_model(model)
@@ -41,10 +43,7 @@ def as_fitted(fit: Fit) -> pm.Model:
         if unknown
         else "holds other data than were sampled, as after predicting without `predictions=True`"
     )
-    raise ValueError(
-        f"Stacking needs the fitted data, but the trace of {fit.name!r} {problem}. Put them back "
-        "with `pm.set_data`, and run `pm.compute_log_likelihood(idata, model=model)`."
-    )
+    raise LostDataError(problem)
 
 
 def _settable(model: pm.Model) -> list[Any]:
@@ -69,23 +68,23 @@ def _restore(model: pm.Model, trace: Trace) -> list[str]:
     # PyMC stores the data behind an outcome only as that outcome's values.
     outcomes = [rv for rv in model.observed_RVs if rv.name in observed]
     for rv in outcomes:
-        recorded.setdefault(_source(model.rvs_to_values[rv]), observed[rv.name])
-    restored = set()
+        recorded.setdefault(uncopied(model.rvs_to_values[rv], ["Cast"]), observed[rv.name])
+    recovered = set()
     for data in model.data_vars:
         if data in recorded and isinstance(data, SharedVariable):
             values = _in_order(model, recorded[data])
             data.set_value(values.astype(data.dtype).reshape(values.shape if data.ndim else ()))
-            restored.add(data)
+            recovered.add(data)
 
     # Data that serve only to compute an outcome, as in log(y), are not needed once it is known.
-    predictors = _predictors(model)
-    unknown = [data for data in _settable(model) if data not in restored]
+    predictors = set().union(*(value_ancestors(rv) for rv in model.observed_RVs))
+    unknown = [data for data in _settable(model) if data not in recovered]
     for rv in outcomes:
         behind = set(ancestors([model.rvs_to_values[rv]])).intersection(unknown) - predictors
         if behind:
             _observe(model, rv, _in_order(model, observed[rv.name]), behind)
-            restored |= behind
-    return [data.name for data in unknown if data not in restored]
+            recovered |= behind
+    return [data.name for data in unknown if data not in recovered]
 
 
 def _observe(model: pm.Model, rv: Any, values: Any, behind: set[Any]) -> None:
@@ -97,20 +96,6 @@ def _observe(model: pm.Model, rv: Any, values: Any, behind: set[Any]) -> None:
             data.set_value(np.resize(data.get_value(), values.shape))
     model.rvs_to_values[rv] = old.type.make_constant(values.astype(old.dtype))
     model.values_to_rvs[model.rvs_to_values[rv]] = model.values_to_rvs.pop(old)
-
-
-def _predictors(model: pm.Model) -> set[Any]:
-    """All that the likelihood's parameters take values from, and not only a size."""
-    inputs = [own for rv in model.observed_RVs for own in rv.owner.inputs]
-    sizes = [own for own in ancestors(inputs) if own.owner and isinstance(own.owner.op, Shape)]
-    return set(ancestors(inputs, blockers=sizes))
-
-
-def _source(values: Any) -> Any:
-    """The variable of which `values` is only a copy in another type."""
-    while values.owner and type(getattr(values.owner.op, "scalar_op", None)).__name__ == "Cast":
-        values = values.owner.inputs[0]
-    return values
 
 
 def _in_order(model: pm.Model, array: xr.DataArray) -> Any:
