@@ -174,9 +174,16 @@ class Decomposition(Terms):
         """
         return intervals.interval(self.dataset, self._outcomes, ci_prob)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[xr.Dataset]]:
-        # The link to the draws stays behind, as it does in a file.
-        return type(self), (self.dataset,)
+    def _state(self) -> dict[str, object]:
+        # A pickle takes the predictive draws along, and leaves their trace and model behind.
+        return vars(self) | {"_outcomes": self._outcomes and intervals.in_memory(self._outcomes)}
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        # The draws are only ever read, so a copy can share them.
+        return replace(self, dataset=self.dataset.copy(deep=True))
 
 
 class EntropyDecomposition(Terms):

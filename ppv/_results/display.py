@@ -1,5 +1,6 @@
 """One report, shown as text or as HTML."""
 
+import pickle
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +74,19 @@ class Report:
 
 
 class Reported:
-    """Gives both reprs to a class that can make a `Report`."""
+    """Gives both reprs to a class that can make a `Report`, and lets it be pickled."""
+
+    def __getstate__(self) -> bytes:
+        # Results hold PyMC models and local functions, which plain pickle refuses.
+        import cloudpickle
+
+        return cloudpickle.dumps(self._state())
+
+    def __setstate__(self, state: bytes | dict[str, object]) -> None:
+        vars(self).update(pickle.loads(state) if isinstance(state, bytes) else state)
+
+    def _state(self) -> dict[str, object]:
+        return vars(self)
 
     def _report(self) -> Report:
         raise NotImplementedError

@@ -31,7 +31,7 @@ ADVICE = {
     ),
     Doubt.POOR_MIXING: (
         "the chains, or parts of them, disagree about the prediction. Check R-hat, and sample "
-        "for longer"
+        "for longer; if the rows are not a chain, pass independent=True"
     ),
     Doubt.UNEVEN_WEIGHTS: (
         "a few draws carry most of the weight. Check the Pareto k of the weights, or refit"

@@ -1,6 +1,7 @@
 """Prediction intervals from a decomposition."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -45,6 +46,14 @@ def selected(outcomes: Outcomes, points: Array) -> Iterator[tuple[Array, Array]]
         places.append(inside)
         start += values.shape[1]
     yield np.hstack(parts)[:, np.argsort(np.concatenate(places))], weights
+
+
+def in_memory(outcomes: Outcomes) -> Outcomes | None:
+    """The same draws, read now. None if the model cannot simulate any."""
+    try:
+        return partial(iter, list(outcomes()))
+    except NotImplementedError:
+        return None
 
 
 def interval(dataset: xr.Dataset, outcomes: Outcomes | None, ci_prob: float | None) -> xr.Dataset:

@@ -1,29 +1,15 @@
 """What results share: one dataset, which saves to netCDF."""
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, Self
 
-import numpy as np
 import xarray as xr
 
+from ppv._results import netcdf
 from ppv._results.build import FORMAT_VERSION
 from ppv._results.display import Reported
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` only if writing to it succeeds."""
-    final = Path(path).resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {final.parent} does not exist.")
-    with tempfile.TemporaryDirectory(dir=final.parent, prefix=".ppv-") as folder:
-        yield Path(folder, final.name)
-        Path(folder, final.name).replace(final)
+from ppv._results.writing import replacing
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,16 +46,11 @@ class Stored(Reported):
 
     def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """Save the result. An existing file is replaced only once the new one is whole."""
-        # netCDF has no periods, intervals or time zones, so such labels are saved as text.
-        texts = {
-            name: (coord.dims, np.vectorize(str)(coord.values))
-            for name, coord in self.dataset.coords.items()
-            if coord.size and coord.values.dtype == object
-        }
+        content = netcdf.to_bytes(self.dataset)
         with replacing(path) as scratch:
-            self.dataset.assign_coords(texts).to_netcdf(scratch, engine="h5netcdf")
+            scratch.write_bytes(content)
 
     @classmethod
     def from_netcdf(cls, path: str | os.PathLike[str]) -> Self:
         """Open a result saved by `to_netcdf`."""
-        return cls(xr.load_dataset(path))
+        return cls(netcdf.load(path))
