@@ -14,6 +14,7 @@ from ._results.decomposition import CovarianceDecomposition, Decomposition, Entr
 from ._results.scope import Scope
 from ._sources.averages.average import ModelAverage
 from ._sources.averages.building import average
+from ._sources.files.reading import read
 
 __version__: str
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "plot_predictive",
     "plot_scope",
     "plot_weights",
+    "read",
     "scope",
     "scope_size",
     "shapley",

@@ -36,6 +36,7 @@ def decompose(
     coords: Mapping[Hashable, Any] | None = None,
     sample_dims: str | Sequence[str] | None = None,
     weights: Named | ArrayLike | None = None,
+    independent: bool | None = None,
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Decomposition:
@@ -47,13 +48,14 @@ def decompose(
 
     Parameters
     ----------
-    data : DataTree, Dataset, DataFrame or ModelAverage
-        The draws. They are never changed.
-    target : str or DataArray, optional
+    data : DataTree, Dataset, DataFrame, dict of arrays, CmdStanPy fit or ModelAverage
+        The draws, or a table of models. They are never changed. `read` opens a file.
+    target : str, DataArray, Series or list of str, optional
         What is predicted: simulated outcomes or any posterior quantity, of any shape. It is
         looked for in ``predictions``, ``posterior_predictive`` and ``posterior``, in that
         order. With `model`, it is an observed variable, a Deterministic or a variable added
-        for forecasting. It may be left out if there is only one outcome.
+        for forecasting. It may be left out if there is only one outcome. A Series is matched to
+        a table's rows by its index, and a list of columns lies along the dimension ``column``.
     by : list or mapping, optional
         The steps, outermost first. A step is a variable's name, a named DataArray over the
         draws, ``...`` for all other parameters, the name of a dimension in `new`, or a tuple
@@ -79,7 +81,11 @@ def decompose(
     sample_dims : str or list of str, optional
         The dimensions that hold the draws. By default ``chain`` and ``draw``, or ``sample``.
     weights : str or array, optional
-        A weight for each draw, such as an importance weight. Not on the log scale.
+        A weight for each draw, such as an importance weight. Not on the log scale. By default
+        R's ``.log_weight``, if the draws have it.
+    independent : bool, optional
+        True says that the draws are not a chain, so that their order means nothing. False says
+        that they are. By default they are a chain unless they were designed, joined or sorted.
     random_seed : int or Generator, optional
         Seeds whatever must be simulated. A trace alone needs no random numbers.
     progressbar : bool, default True

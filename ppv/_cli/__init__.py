@@ -14,6 +14,7 @@ COMMANDS = {
 EXAMPLES = """examples:
   ppv decompose trace.nc y --by tau mu
   ppv decompose draws.csv --mean mu --sd sigma --by a+b ...
+  ppv decompose out_*.csv y_rep --by mu+tau
   ppv decompose models.csv --by scenario model --format csv
   ppv scope trace.zarr y --by a b c --plot scope.png"""
 
@@ -30,8 +31,13 @@ def parser() -> Parser:
     commands = root.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         add = commands.add_parser(name, help=summary, description=summary, **style).add_argument  # type: ignore[arg-type]
-        add("file", help="a netCDF or Zarr trace, a CSV of draws, or a CSV table of models")
-        add("target", nargs="?", help="the variable that is predicted")
+        add(
+            "inputs",
+            nargs="+",
+            metavar="FILE",
+            help="a trace, a table of draws or of models, or Stan's file for each chain; then "
+            "the target, which is the variable that is predicted",
+        )
         add(
             "--by",
             nargs="+",
@@ -45,11 +51,20 @@ def parser() -> Parser:
         add("--group", help="the group that holds the target")
         add("--coords", nargs="+", metavar="DIM=LABEL", default=[], help="the points to keep")
         add("--sample-dims", nargs="+", metavar="DIM", help="the dimensions that hold the draws")
+        add(
+            "--independent",
+            action=argparse.BooleanOptionalAction,
+            help="say that the rows are not a chain, or that they are",
+        )
+        add("--factors", nargs="+", metavar="COLUMN", help="what tells a table's models apart")
+        add("--points", nargs="+", metavar="COLUMN", help="a table of models' prediction points")
+        add("--encoding", default="utf-8", help="that of a CSV file, such as cp1252")
+        add("--sheet", help="the sheet of a workbook that has several tables")
         add("--decimal", choices=[".", ","], help="a CSV's decimal mark, if that is ambiguous")
         add(
             "--exact-labels",
             action="store_true",
-            help="take a CSV's labels as they are: Aa is not AA",
+            help="take a table's rows as they are: Aa is not AA, and none is a sum",
         )
         add("--format", choices=["text", "csv", "json"], default="text")
         add("-o", "--output", metavar="FILE", help="write here instead of to standard output")
@@ -58,7 +73,12 @@ def parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    root = parser()
+    arguments, later = root.parse_known_args(argv)
+    # The target may follow an option, as in `trace.nc --group prior y`.
+    if any(word.startswith("-") for word in later):
+        root.error(f"unrecognized arguments: {' '.join(later)}")
+    arguments.inputs += later
     try:
         from ppv._cli.run import run
 

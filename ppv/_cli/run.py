@@ -1,34 +1,38 @@
 """Carrying out a command, through the public interface."""
 
 import argparse
+import os
 import sys
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 import ppv
-from ppv._cli.tables import check_labels, read_table
-from ppv._results.stored import replacing
+from ppv._results.writing import replacing
+from ppv._sources.columns import holds_models
+from ppv._sources.files.reading import existing
 
-TRACE_SUFFIXES = (".nc", ".nc4", ".netcdf", ".h5", ".hdf5", ".cdf")
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    _check_outputs(arguments)
-    data, names = _open(arguments)
+    files, target = _inputs(arguments.inputs)
+    _check_outputs(arguments, files)
+    data, names = _open(arguments, files, target)
     with warnings.catch_warnings(action="ignore", category=ppv.ReliabilityWarning):
         result = getattr(ppv, arguments.command)(
             data,
-            arguments.target,
+            target,
             arguments.by and [_step(text, names) for text in arguments.by],
             mean=arguments.mean,
             sd=_name_or_number(arguments.sd),
             var=_name_or_number(arguments.var),
             weights=arguments.weights,
+            independent=arguments.independent,
             group=arguments.group,
             coords=_coords(arguments.coords, data) or None,
             sample_dims=arguments.sample_dims,
@@ -36,74 +40,79 @@ def run(arguments: argparse.Namespace) -> None:
         )
     text = _render(result, arguments.format)
     # Neither file is replaced until both have been written.
-    with ExitStack() as files:
+    with ExitStack() as stack:
         if arguments.plot:
-            _plot(result, files.enter_context(replacing(arguments.plot)))
+            _plot(result, stack.enter_context(replacing(arguments.plot)))
         if arguments.output:
-            files.enter_context(replacing(arguments.output)).write_text(text, encoding="utf-8")
+            stack.enter_context(replacing(arguments.output)).write_text(text, encoding="utf-8")
     if not arguments.output:
-        print(text, end="", flush=True)
+        _print(text)
     for message in result.warnings if arguments.output or arguments.format != "text" else ():
         print(f"ppv: warning: {message}", file=sys.stderr)
 
 
-def _check_outputs(arguments: argparse.Namespace) -> None:
-    paths = [
-        Path(name).resolve() for name in (arguments.file, arguments.output, arguments.plot) if name
-    ]
+def _print(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError:
+        # Python would try to write the rest again as it exits, and complain a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _inputs(words: list[str]) -> tuple[list[Path], str | None]:
+    """The leading arguments that are files, and the target if one follows them."""
+    last = Path(words[-1])
+    # A Stan model's executable, or a folder, may happen to have the target's name.
+    is_file = last.suffix and (last.exists() or last.suffix == Path(words[0]).suffix)
+    if len(words) == 1 or is_file:
+        return existing(words), None
+    return existing(words[:-1]), words[-1]
+
+
+def _check_outputs(arguments: argparse.Namespace, files: list[Path]) -> None:
+    outputs = [Path(name) for name in (arguments.output, arguments.plot) if name]
+    paths = [path.resolve() for path in (*files, *outputs)]
     if len(set(paths)) < len(paths):
         raise ValueError("The input, --output and --plot must be different files.")
-    for path in filter(Path.is_dir, paths[1:]):
-        raise ValueError(f"{path} is a folder. Name a file to write.")
+    if folders := [path for path in outputs if path.is_dir()]:
+        raise ValueError(f"{folders[0]} is a folder. Name a file to write.")
     if arguments.plot and Path(arguments.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise ValueError(f"--plot {arguments.plot} must end in one of {', '.join(PLOT_SUFFIXES)}.")
 
 
-def _open(arguments: argparse.Namespace) -> tuple[Any, list[str]]:
+def _open(
+    arguments: argparse.Namespace, files: list[Path], target: str | None
+) -> tuple[Any, list[str]]:
     """The data, and those of their names that a step could be mistaken for."""
-    path = Path(arguments.file)
-    if not path.exists():
-        raise ValueError(f"There is no file {path}.")
-    if path.is_dir() or path.suffix.lower() in TRACE_SUFFIXES:
-        zarr: dict[str, Any] = {"engine": "zarr", "consolidated": False}
-        try:
-            tree = xr.open_datatree(path, **(zarr if path.is_dir() else {}))
-        except (OSError, ValueError, KeyError) as error:
-            hint = (
-                " Zarr needs the extra 'dask'."
-                if path.is_dir() and "zarr" not in sys.modules
-                else ""
-            )
-            raise ValueError(
-                f"{path} is not a readable netCDF file or Zarr store.{hint}"
-            ) from error
-        if "format_version" in tree.attrs and "term" in tree.coords:
-            raise ValueError(f"{path} is a saved result, not a trace. Name the file of draws.")
-        return tree, [str(name) for node in tree.subtree for name in node.data_vars]
-    steps = arguments.by or ()
-    given = [
-        arguments.target,
-        arguments.mean,
-        arguments.sd,
-        arguments.var,
-        arguments.weights,
-        *steps,
-    ]
-    names = [
-        name for name in [*given, *(part for step in steps for part in step.split("+"))] if name
-    ]
-    frame, models = read_table(path, names, arguments.decimal)
-    if not arguments.exact_labels:
-        check_labels(frame, names or list(frame), path)
-    frame = frame.reset_index(drop=True)
-    if arguments.target or arguments.mean:
-        return frame, list(frame)
-    if not models:
+    steps = arguments.by or []
+    spreads = [_name_or_number(text) for text in (arguments.sd, arguments.var)]
+    named = [target, arguments.mean, *spreads, arguments.weights]
+    named += [part for step in steps for part in step.split("+")] + steps
+    named += [*(arguments.factors or ()), *(arguments.points or ())]
+    data = ppv.read(
+        files,
+        decimal=arguments.decimal,
+        encoding=arguments.encoding,
+        sheet=arguments.sheet,
+        # Without steps, the message that asks for them lists every candidate.
+        columns=[name for name in named if isinstance(name, str)] if steps or not target else None,
+        exact_labels=arguments.exact_labels,
+    )
+    asks_for_models = isinstance(data, pd.DataFrame) and not (target or arguments.mean)
+    if (arguments.factors or arguments.points) and not asks_for_models:
+        raise ValueError("--factors and --points apply only to a table of models. Leave them out.")
+    if isinstance(data, xr.DataTree):
+        return data, [str(name) for node in data.subtree for name in node.data_vars]
+    names = [str(name) for name in data]
+    if not asks_for_models:
+        return data, names
+    if not holds_models(names):
         raise ValueError(
-            f"Name the target, or give --mean. If {path} is a table of models, it needs the "
-            f"columns mean, variance (or sd) and weight; it has {', '.join(frame.columns[:12])}."
+            f"Name the target, or give --mean. If {files[0]} is a table of models, it needs the "
+            f"columns mean, variance (or sd) and weight; it has {', '.join(names[:12])}."
         )
-    return ppv.average(frame), list(frame)
+    return ppv.average(data, arguments.factors, points=arguments.points), names
 
 
 def _step(text: str, names: list[str]) -> Any:

@@ -5,6 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
 
+from ppv._sources.columns import holds_models
+from ppv._sources.frames import along_rows
 from ppv._sources.groups import Trace
 from ppv._sources.request import Request, Source
 from ppv._sources.trace import read_trace
@@ -21,10 +23,18 @@ def open_source(data: Any, request: Request) -> Source:
     """The source for `data`. PyMC is imported only if there is a model."""
     if isinstance(data, Readable):
         return data._source(request)
-    if isinstance(data, pd.DataFrame) and isinstance(weights := request.weights, pd.Series):
-        aligned = weights if weights.index.equals(data.index) else weights.reindex(data.index)
-        request = replace(request, weights=aligned.to_numpy())
-    trace, model = Trace.of(data), request.model
+    if isinstance(data, pd.DataFrame) and _asks_for_models(data, request):
+        from ppv._sources.averages.building import average
+
+        return average(data)._source(request)
+    trace, model = Trace.of(data, request.sample_dims), request.model
+    if isinstance(data, pd.DataFrame):
+        columns: dict[str, Any] = {
+            name: along_rows(given, data, trace.groups["posterior"])
+            for name in ("target", "mean", "sd", "var", "weights")
+            if isinstance(given := getattr(request, name), pd.Series)
+        }
+        request = replace(request, **columns)
     if model is None:
         return Source.from_draws(*read_trace(trace, request), request)
 
@@ -47,6 +57,12 @@ def open_source(data: Any, request: Request) -> Source:
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
     return ModelReader(trace, model, request).source()
+
+
+def _asks_for_models(table: pd.DataFrame, request: Request) -> bool:
+    """Whether each row is a model with its moments, and not a draw."""
+    unasked = request.target is None and request.mean is None and request.model is None
+    return unasked and holds_models(table.columns)
 
 
 def is_bambi(model: Any) -> bool:

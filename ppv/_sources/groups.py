@@ -3,13 +3,16 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 import xarray as xr
 
 from ppv._messages import listing, suggestion
-from ppv._sources import frames
+from ppv._sources import arrays, frames, stan
+from ppv._sources.columns import GROUPS, LOG_WEIGHT, split_element
+
+type Origin = Literal["pymc", "stan", "stan program", "table", "arrays", "unknown"]
 
 PREDICTIVE_GROUPS = ("predictions", "posterior_predictive", "prior_predictive")
 TARGET_GROUPS = ("predictions", "posterior_predictive", "posterior")
@@ -20,17 +23,21 @@ PRIOR_GROUPS = ("prior_predictive", "prior")
 class Trace:
     """The groups of a trace. A lone Dataset or DataFrame is its posterior.
 
-    If it is `mixed`, its posterior may hold simulated outcomes beside the parameters, as
-    Stan's generated quantities do.
+    Its `origin` says what may be assumed. Only PyMC is known to keep simulated outcomes out of
+    the posterior. A "stan program" is Stan's output with the variables in their declared order.
     """
 
     groups: Mapping[str, xr.Dataset]
-    mixed: bool = False
+    origin: Origin = "unknown"
 
     @classmethod
-    def of(cls, data: Any) -> Self:
+    def of(cls, data: Any, sample_dims: str | Sequence[str] | None = None) -> Self:
+        if stan.is_fit(data):
+            data = stan.to_frame(data)
         if isinstance(data, pd.DataFrame):
-            return cls({"posterior": frames.to_dataset(data)}, mixed=True)
+            groups = frames.to_groups(data)
+            declared = next(iter(groups["posterior"]), None) in stan.FIRST_COLUMNS
+            return cls(groups, "stan program" if declared else "table")
         if isinstance(data, xr.Dataset):
             groups = {"posterior": data}
         elif isinstance(data, xr.DataTree) and data.children:
@@ -38,18 +45,31 @@ class Trace:
         elif isinstance(data, xr.DataTree):
             known = data.name in TARGET_GROUPS + PRIOR_GROUPS
             groups = {str(data.name) if known else "posterior": data.to_dataset()}
+        elif isinstance(data, Mapping):
+            nested = any(GROUPS.fullmatch(str(k)) and hasattr(v, "items") for k, v in data.items())
+            parts = data if nested else {"posterior": data}
+            drawn = {name: part for name, part in parts.items() if GROUPS.fullmatch(name)}
+            return cls({n: arrays.to_dataset(p, sample_dims) for n, p in drawn.items()}, "arrays")
         else:
             hint = (
-                "Open a file with `xarray.open_datatree` first."
+                "Open a file with `ppv.read` or `xarray.open_datatree` first."
                 if isinstance(data, str | PathLike)
                 else "Pass the draws first, not a result; a model goes in `model=`."
             )
             raise TypeError(
-                f"Expected a trace (DataTree, Dataset or DataFrame) or a ModelAverage, but got "
-                f"{type(data).__name__}. {hint}"
+                "Expected a trace (DataTree, Dataset, DataFrame, dict of arrays or CmdStanPy fit) "
+                f"or a ModelAverage, but got {type(data).__name__}. {hint}"
             )
-        library = groups.get("posterior", xr.Dataset()).attrs.get("inference_library", "")
-        return cls(groups, mixed="stan" in str(library).lower())
+        attrs = groups.get("posterior", groups.get("prior", xr.Dataset())).attrs
+        library = str(attrs.get("inference_library", "")).lower()
+        if "stan" in library or "stan_version" in attrs:
+            return cls(groups, "stan")
+        return cls(groups, "pymc" if library in ("pymc", "pymc3") else "unknown")
+
+    @property
+    def names_dimensions(self) -> bool:
+        """Whether a dimension could have been named, so that other names mean other things."""
+        return self.origin in ("pymc", "unknown")
 
     def target_groups(self, group: str | None) -> Sequence[str]:
         """Where to look for the target."""
@@ -70,18 +90,20 @@ class Trace:
     def names(self, *groups: str) -> list[str]:
         """The variables in some groups, less a sampler's own columns such as `lp__`."""
         found = (str(name) for group in groups for name in self.groups.get(group, {}))
-        return [name for name in dict.fromkeys(found) if not name.endswith("__")]
+        return [
+            name for name in dict.fromkeys(found) if not name.endswith("__") and name != LOG_WEIGHT
+        ]
 
     def find(self, name: str, groups: Sequence[str], argument: str) -> tuple[xr.DataArray, str]:
         """A variable, or an element such as "theta[3]", and the first group that has it."""
         groups = [group for group in dict.fromkeys(groups) if group in self.groups]
-        base, labels = frames.split_element(name)
+        base, labels = split_element(name)
         for group in groups:
             dataset = self.groups[group]
             if name in dataset.data_vars or (name in dataset.coords and dataset[name].ndim):
                 return dataset[name], group
             if labels and base in dataset:
-                return _element(dataset[base], labels, name), group
+                return self._element(dataset[base], labels, name), group
         hint = suggestion(name, self.names(*groups))
         if name in self.names("observed_data"):
             hint = (
@@ -92,15 +114,46 @@ class Trace:
             f"{argument} names {name!r}, which is not in {' or '.join(groups)}. {hint}"
         )
 
+    def _element(self, array: xr.DataArray, labels: Sequence[str], name: str) -> xr.DataArray:
+        dims = [dim for dim in array.dims if dim not in ("chain", "draw", "sample")]
+        if len(dims) == 1:
+            # A ragged array lies along one dimension, and a label may hold a comma.
+            spellings = {",".join(labels), ", ".join(labels)} & set(_labels(array, dims[0]))
+            labels = list(spellings)[:1] or labels
+        if len(dims) != len(labels):
+            raise ValueError(
+                f"{name!r} needs one label for each of the dimensions {listing(dims)}."
+            )
+        places: dict[Hashable, int] = {}
+        for dim, label in zip(dims, labels, strict=True):
+            known = _labels(array, dim)
+            counted = self.origin in ("stan", "arrays") and known == _from(0, len(known))
+            if counted and self._counts_from_one(array, dim, labels, name):
+                known = _from(1, len(known))
+            if label not in known:
+                raise ValueError(f"{name!r}: {dim!r} has no {label!r}. {suggestion(label, known)}")
+            places[dim] = known.index(label)
+        return array.isel(places).rename(name)
 
-def _element(array: xr.DataArray, labels: Sequence[str], name: str) -> xr.DataArray:
-    dims = [dim for dim in array.dims if dim not in ("chain", "draw", "sample")]
-    if len(dims) != len(labels):
-        raise ValueError(f"{name!r} needs one label for each of the dimensions {listing(dims)}.")
-    places: dict[Hashable, int] = {}
-    for dim, label in zip(dims, labels, strict=True):
-        known = [str(value) for value in array[dim].values]
-        if label not in known:
-            raise ValueError(f"{name!r}: {dim!r} has no {label!r}. {suggestion(label, known)}")
-        places[dim] = known.index(label)
-    return array.isel(places).rename(name)
+    def _counts_from_one(
+        self, array: xr.DataArray, dim: Hashable, labels: Sequence[str], name: str
+    ) -> bool:
+        """Stan counts elements from 1, and ArviZ and NumPy count the same ones from 0."""
+        if "0" in labels or not all(label.isdecimal() for label in labels):
+            return False
+        if "[" not in name or (self.origin == "stan" and dim not in array.coords):
+            return True
+        own, shifted = (".".join(str(int(label) + k) for label in labels) for k in (0, 1))
+        raise ValueError(
+            f"{name!r} could be counted from 1, as in Stan, or from 0, as in ArviZ and NumPy. Use "
+            f"Stan's dotted form, which always counts from 1: '{array.name}.{own}' for the first "
+            f"reading, or '{array.name}.{shifted}' for the second."
+        )
+
+
+def _labels(array: xr.DataArray, dim: Hashable) -> list[str]:
+    return [str(value) for value in array[dim].values]
+
+
+def _from(start: int, count: int) -> list[str]:
+    return [str(number) for number in range(start, start + count)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, TypedDict
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -16,7 +17,7 @@ from ppv._estimators.tally import tally
 from ppv._results.context import Context
 from ppv._sources.steps import By
 
-type Named = str | xr.DataArray
+type Named = str | xr.DataArray | pd.Series | list[str]
 type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 
@@ -34,6 +35,7 @@ class Options(TypedDict, total=False):
     coords: Mapping[Hashable, Any] | None
     sample_dims: str | Sequence[str] | None
     weights: Named | ArrayLike | None
+    independent: bool | None
     random_seed: Seed
     progressbar: bool
 
@@ -59,6 +61,7 @@ class Request:
     coords: Mapping[Hashable, Any] | None = None
     sample_dims: str | Sequence[str] | None = None
     weights: Named | ArrayLike | None = None
+    independent: bool | None = None
     random_seed: Seed = None
     progressbar: bool = True
     classes: bool = False

@@ -13,6 +13,8 @@ from ppv._estimators.estimate import Array
 from ppv._estimators.layout import MIN_DRAWS, Layout
 from ppv._estimators.variables import Variable, classify
 from ppv._messages import listing, suggestion
+from ppv._sources.columns import LOG_WEIGHT, REPEAT, USUAL_DIMS
+from ppv._sources.design import arrangement_of
 
 # How many values are read at once: 64 MB in single precision.
 BLOCK_SIZE = 2**24
@@ -60,8 +62,9 @@ class Sample:
         self.dims = _sample_dims(array, sample_dims)
         points = {dim: 0 for dim in array.dims if dim not in self.dims}
         self.template = array.isel(points, drop=True).transpose(*self.dims)
-        self.labels = _labels(array, self.dims)
-        self.offered = self.size
+        self.labels = self._offered = _labels(array, self.dims)
+        self._kept: Array | slice = slice(None)
+        self._notes: list[str] = []
         if (
             "draw" in self.labels
             and not _is_grid(array, self.dims)
@@ -85,22 +88,49 @@ class Sample:
 
     @property
     def notes(self) -> list[str]:
-        if self.size == self.offered:
-            return []
-        return [f"{self.size} of its {self.offered} draws have a match and a weight above zero."]
+        if self.size == self.template.size:
+            return self._notes
+        used = f"{self.size} of its {self.template.size} draws"
+        return [f"{used} have a value, a match and a weight above zero.", *self._notes]
 
-    def layout(self, given: xr.DataArray | None) -> Layout:
-        """Weigh the draws. Those of weight zero leave the sample."""
+    def drop_padding(self, array: xr.DataArray) -> None:
+        """Leave out the members that an ensemble lacks, which its array fills with NaN."""
+        if set(self.dims) <= set(USUAL_DIMS) or array.dtype.kind != "f":
+            return
+        if np.isnan(self.template.values).any():
+            absent = array.isnull().all(self.point_dims(array))
+            self._keep(~self.values(absent, str(array.name)))
+
+    def layout(
+        self,
+        given: xr.DataArray | None,
+        independent: bool | None = None,
+        steps: Mapping[str, xr.DataArray] | None = None,
+        beside: Mapping[str, xr.DataArray] | None = None,
+    ) -> Layout:
+        """Weigh the draws, and put them in the order of the folds. Read values only after this.
+
+        Draws of weight zero leave the sample. The `steps`, and the variables `beside` them, show
+        whether the draws were designed, joined or sorted.
+        """
+        if independent not in (None, True, False):
+            raise TypeError(f"`independent` must be True, False or None; got {independent!r}.")
         weights = None
         if given is not None:
             weights = self._weights(given)
             self._keep(weights > 0)
             weights = weights[weights > 0]
+            if given.name == LOG_WEIGHT:
+                self._notes.append(f"The draws are weighted by exp({LOG_WEIGHT}).")
         if self.size < MIN_DRAWS:
             raise ValueError(
                 f"Too few draws: {self.size}, and at least {MIN_DRAWS} are needed (thousands for "
                 "useful errors). Sample more, or pass a table of models to `ppv.average`."
             )
+        if arrangement := arrangement_of(self, independent, steps or {}, beside or {}):
+            self._keep(arrangement.rows)
+            self._notes.append(arrangement.note)
+            return Layout(arrangement.folds, None if weights is None else weights[arrangement.rows])
         chained = "chain" in self.labels or len(self.labels) > 1
         return Layout(next(iter(self.labels.values())) if chained else np.zeros(self.size), weights)
 
@@ -131,7 +161,8 @@ class Sample:
         if not self.draw_dims(array) and array.dims == (name,):
             raise ValueError(
                 f"`by` names the dimension {name!r}. Name a variable that lies along it; or, for "
-                f"a new group, pass `model=` and new={name!r}."
+                f"a new group, pass `model=` and new={name!r}; or, if its labels are alternatives "
+                f"such as scenarios, pass sample_dims={[name, *self.dims]}."
             )
         if not self.draw_dims(array):
             raise ValueError(
@@ -190,6 +221,7 @@ class Sample:
 
     def _keep(self, rows: Array) -> None:
         self.labels = {dim: labels[rows] for dim, labels in self.labels.items()}
+        self._kept = np.arange(self.template.size)[self._kept][rows]
 
     def _rows(self, array: xr.DataArray, name: str) -> Array | slice:
         """Where each draw of the sample lies in `array`."""
@@ -198,9 +230,9 @@ class Sample:
             return slice(None)
         if not theirs.keys() <= self.labels.keys():
             raise ValueError(_misaligned(name, f"they run along {listing(theirs)}"))
+        if all(np.array_equal(self._offered[dim], theirs[dim]) for dim in theirs):
+            return self._kept
         ours = {dim: self.labels[dim] for dim in theirs}
-        if all(np.array_equal(ours[dim], theirs[dim]) for dim in theirs):
-            return slice(None)
         for dim in self.draw_dims(array):
             unlabelled = dim not in array.coords and dim in theirs
             if unlabelled and array.sizes[dim] != self.template.sizes.get(dim):
@@ -250,7 +282,9 @@ def _labels(array: xr.DataArray, dims: Sequence[Hashable]) -> Labels:
     """The coordinates of each draw of `array`, in the order in which it is flattened."""
     labels: Labels = {}
     for dim, grid in zip(dims, np.indices([array.sizes[dim] for dim in dims]), strict=True):
-        levels = [k for k in ("chain", "draw") if k in array.coords and array[k].dims == (dim,)]
+        levels = [
+            k for k in (REPEAT, "chain", "draw") if k in array.coords and array[k].dims == (dim,)
+        ]
         for level in [*levels] if levels else [dim]:
             labels[level] = array[level].values[grid.ravel()]
     return labels

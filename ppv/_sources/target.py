@@ -11,9 +11,12 @@ import xarray as xr
 from ppv._estimators.draws import Moments
 from ppv._messages import listing
 from ppv._results.context import Axes
+from ppv._sources.columns import split_element
 from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample, select
+
+COLUMN = "column"
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Target:
     """Lazy arrays for the target. `spread_kind` is "sd" or "var" if there is a `spread`.
 
     `parameters` is the group that holds the parameters, and `search` the groups in which to
-    look for conditioning variables.
+    look for conditioning variables. `variables` names those that the arrays were taken from.
     """
 
     name: str
@@ -30,6 +33,7 @@ class Target:
     parameters: str
     spread: xr.DataArray | None = None
     spread_kind: str = ""
+    variables: tuple[str, ...] = ()
 
     @property
     def has_moments(self) -> bool:
@@ -113,31 +117,69 @@ def find_target(trace: Trace, request: Request) -> Target:
     argument = "The target" if request.mean is None else "`mean`"
     if given is None:
         given = _only_outcome(trace, request.group)
-    groups = trace.target_groups(request.group) if isinstance(given, str) else []
+    groups = trace.target_groups(request.group) if isinstance(given, str | list) else []
     mean, group = _array(given, trace, groups, argument)
     name = str(mean.name or "the target")
-    target = Target(name, mean, group, trace.parameter_group(group or request.group))
+    parameters = trace.parameter_group(group or request.group)
+    own = _variables(trace, given, mean)
+    target = Target(name, mean, group, parameters, variables=own)
     for kind, value in spreads.items():
         data = "predictions_constant_data" if group == "predictions" else "constant_data"
         spread, _ = _array(value, trace, [*target.search, data], f"`{kind}`")
-        if trace.mixed and spread.shape == mean.shape:
+        if isinstance(value, list) and isinstance(given, list) and len(value) == len(given):
+            spread = spread.assign_coords({COLUMN: given})
+        if not trace.names_dimensions and spread.shape == mean.shape:
             # Stan and tables name no dimensions: m[3] and s[3] can only belong together.
             pairs = zip(spread.dims, mean.dims, strict=True)
             spread = spread.rename(
                 {old: new for old, new in pairs if str(old).startswith(f"{spread.name}_dim_")}
             )
-        target = replace(target, spread=spread, spread_kind=kind)
+        own += _variables(trace, value, spread)
+        target = replace(target, spread=spread, spread_kind=kind, variables=own)
     return target
+
+
+def _variables(trace: Trace, given: Any, array: xr.DataArray) -> tuple[str, ...]:
+    """The names under which the trace holds an array, or the whole of which it is an element."""
+    names = given if isinstance(given, list) else [str(array.name)]
+    whole = set(trace.names(*trace.groups))
+    return tuple(dict.fromkeys(n if n in whole else split_element(n)[0] for n in names))
+
+
+def _columns(
+    names: list[Any], trace: Trace, groups: Sequence[str], argument: str
+) -> tuple[xr.DataArray, str]:
+    """Several variables side by side, as the points of one."""
+    if not names or not all(isinstance(n, str) for n in names) or len(set(names)) < len(names):
+        raise TypeError(
+            f"{argument} is the list {listing(names, 5)}, but a list must name columns, each once."
+        )
+    found = [trace.find(name, groups, argument) for name in names]
+    if len({(tuple(array.sizes.items()), group) for array, group in found}) > 1:
+        raise ValueError(
+            f"{argument} lists {listing(names)}, which differ in their dimensions or their group. "
+            "Name single columns or elements, or decompose each on its own."
+        )
+    first, group = found[0]
+    shared = first.drop_vars([name for name, coord in first.coords.items() if not coord.ndim])
+    values = xr.Variable.concat([array.variable for array, _ in found], COLUMN)
+    name = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    return xr.DataArray(values, {**shared.coords, COLUMN: names}, name=name), group
 
 
 def _array(
     given: Any, trace: Trace, groups: Sequence[str], argument: str
 ) -> tuple[xr.DataArray, str | None]:
     array, group = trace.find(given, groups, argument) if isinstance(given, str) else (given, None)
+    if isinstance(given, list):
+        array, group = _columns(given, trace, groups, argument)
     if isinstance(array, Real):
         array = xr.DataArray(float(array))
     if not isinstance(array, xr.DataArray):
-        raise TypeError(f"{argument} must be a name or a DataArray; got {type(given).__name__}.")
+        raise TypeError(
+            f"{argument} must be a name or a DataArray, or for a table a Series or a list of "
+            f"columns; got {type(given).__name__}."
+        )
     if array.dtype.kind not in "biuf":
         raise TypeError(
             f"{argument} ({array.name!r}) holds {array.dtype} values, which have no variance. For "

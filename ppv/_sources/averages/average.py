@@ -93,3 +93,13 @@ class ModelAverage(Reported):
             f"Average of {count} models",
             [Table(caption, [*self.factors, "weight"], rows, ["weight"])],
         )
+
+
+def checked_levels(levels: pd.DataFrame) -> pd.DataFrame:
+    if len(gaps := levels.columns[levels.isna().any()]):
+        factor = gaps[0]
+        raise ValueError(
+            f"The factor {factor!r} has no level for model {levels[factor].isna().argmax() + 1}. "
+            "Give every model one, or leave the column out."
+        )
+    return levels

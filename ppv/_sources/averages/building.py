@@ -7,15 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._estimators.estimate import Array, Estimate
 from ppv._messages import listing, suggestion
-from ppv._results.context import Axes
 from ppv._sources.averages import weights as weighing
-from ppv._sources.averages.average import ModelAverage
+from ppv._sources.averages.average import ModelAverage, checked_levels
 from ppv._sources.averages.fits import Fit, Fits, check_observations
-from ppv._sources.averages.members import Tabulated
-
-MOMENT_COLUMNS = ("mean", "variance", "sd", "weight")
+from ppv._sources.averages.table import from_table
 
 
 def average(
@@ -27,6 +23,7 @@ def average(
     prior: Mapping[Any, float] | None = None,
     models: Mapping[Any, Any] | None = None,
     var_name: str | None = None,
+    points: str | Sequence[str] | None = None,
 ) -> ModelAverage:
     """Combine separately fitted models, so that the choice among them becomes a level.
 
@@ -53,6 +50,11 @@ def average(
         Each fit's PyMC or Bambi model, for exact moments, `new_data` and `new`.
     var_name : str, optional
         The log likelihood to stack by, if the fits have several.
+    points : str or list of str, optional
+        The columns of a table that tell prediction points apart. Each point has its own models
+        and weights, and becomes a position along a dimension of the result. By default these
+        are the columns that repeat the same models and are dates, are named as ``year`` is, or
+        are left out of `factors`.
 
     Returns
     -------
@@ -72,7 +74,9 @@ def average(
             raise ValueError(
                 "A table of models carries its own weights. Put them in its column 'weight'."
             )
-        return _from_table(fits, factors)
+        return from_table(fits, factors, [points] if isinstance(points, str) else points)
+    if points is not None:
+        raise ValueError("`points` names columns of a table of models. Fits have their own points.")
     if isinstance(fits, xr.DataTree):
         nodes = [node for node in fits.subtree if "posterior" in node.children and node is not fits]
         fits = {tuple(node.relative_to(fits).split("/")): node for node in nodes}
@@ -96,7 +100,7 @@ def average(
     check_observations(members)
     found = _weigh(members, keys, weights, log_evidence, prior, var_name)
     return ModelAverage(
-        tuple(factors), _checked_levels(pd.DataFrame(keys, columns=factors)), found, Fits(members)
+        tuple(factors), checked_levels(pd.DataFrame(keys, columns=factors)), found, Fits(members)
     )
 
 
@@ -125,69 +129,3 @@ def _weigh(
     if method is not None:
         raise ValueError(f"`weights` is {method!r}. {suggestion(method, ['stacking', 'evidence'])}")
     return weighing.given_weights(weights, keys)
-
-
-def _from_table(table: pd.DataFrame, factors: Sequence[str] | None) -> ModelAverage:
-    table = table.reset_index(drop=not any(table.index.names)).rename(columns=_canonical)
-    if table.columns.has_duplicates:
-        raise ValueError(
-            f"The table has two columns {listing(table.columns[table.columns.duplicated()])}. Keep "
-            "one."
-        )
-    spreads = [name for name in ("variance", "sd") if name in table]
-    if not {"mean", "weight"} <= set(table) or len(spreads) != 1 or table.empty:
-        raise ValueError(
-            "A table of models needs rows, the columns 'mean' and 'weight', and one of 'variance' "
-            f"and 'sd'. This one has {len(table)} rows and the columns {listing(table)}."
-        )
-    others = [name for name in table if name not in MOMENT_COLUMNS]
-    for name in set(factors or ()) - set(others):
-        raise ValueError(
-            f"`factors` names {name!r}, which the table lacks. {suggestion(name, others)}"
-        )
-    levels = table[others] if others else pd.DataFrame({"model": table.index})
-    mean, spread, weight = (_numbers(table[name]) for name in ("mean", spreads[0], "weight"))
-    if spread.min() < 0:
-        raise ValueError(
-            f"The column {spreads[0]!r} holds {spread.min():g}, but cannot be negative."
-        )
-    variance = spread**2 if "sd" in table else spread
-
-    def moments(rows: Array, _: Array) -> tuple[Estimate, Estimate, Estimate]:
-        centre, within = (Estimate.known(values[rows, None], np.nan) for values in (mean, variance))
-        return centre, Estimate.known(np.zeros((len(rows), 1))), within
-
-    notes = ["The table does not say how precise its numbers are, so the errors are unknown."]
-    if abs(weight.sum() - 1) > 1e-6:
-        notes.append(f"Its weights add up to {weight.sum():g}, and were scaled to add up to 1.")
-    return ModelAverage(
-        tuple(factors or levels.columns),
-        _checked_levels(levels),
-        weighing.Weights.fixed(weighing.checked(weight, "The column 'weight'"), "as given"),
-        Tabulated("the prediction", Axes(), moments, tuple(notes)),
-    )
-
-
-def _canonical(name: object) -> str:
-    folded = str(name).strip().casefold()
-    folded = {"var": "variance"}.get(folded, folded)
-    return folded if folded in MOMENT_COLUMNS else str(name).strip()
-
-
-def _numbers(column: pd.Series) -> Array:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    if (bad := ~np.isfinite(values)).any():
-        raise ValueError(
-            f"The column {column.name!r} holds {column.iloc[bad.argmax()]!s} for model "
-            f"{bad.argmax() + 1} of the table. Give every model a finite number."
-        )
-    return values
-
-
-def _checked_levels(levels: pd.DataFrame) -> pd.DataFrame:
-    for factor in levels.columns[levels.isna().any()]:
-        raise ValueError(
-            f"The factor {factor!r} has no level for model {levels[factor].isna().argmax() + 1}. "
-            "Give every model one, or leave the column out."
-        )
-    return levels

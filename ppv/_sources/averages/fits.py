@@ -15,8 +15,8 @@ from ppv._estimators.mixture import Table
 from ppv._estimators.orders import NOTHING, Subset
 from ppv._messages import listing, suggestion, track
 from ppv._results.context import Context
-from ppv._sources import frames
 from ppv._sources.averages.members import Opened, Tables
+from ppv._sources.columns import split_element
 from ppv._sources.contrasts import contrast_weights
 from ppv._sources.dispatch import is_bambi, open_source
 from ppv._sources.groups import TARGET_GROUPS, Trace
@@ -135,7 +135,7 @@ class Fits:
 
 
 def _has(names: Sequence[str], name: str) -> bool:
-    return name in names or frames.split_element(name)[0] in names
+    return name in names or split_element(name)[0] in names
 
 
 def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:

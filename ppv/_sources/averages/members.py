@@ -18,7 +18,17 @@ from ppv._sources.request import Request
 from ppv._sources.sample import select
 from ppv._sources.steps import Parsed, merged
 
-TRACE_ARGUMENTS = ["mean", "sd", "var", "new_data", "new", "group", "sample_dims", "weights"]
+TRACE_ARGUMENTS = [
+    "mean",
+    "sd",
+    "var",
+    "new_data",
+    "new",
+    "group",
+    "sample_dims",
+    "weights",
+    "independent",
+]
 
 
 @dataclass(frozen=True)

@@ -124,6 +124,9 @@ def smc_evidence(fit: Fit) -> Array:
             '`log_evidence=`, or use weights="stacking".'
         )
     chains = stats["log_marginal_likelihood"].values
+    # PyMC 5 stores chains with unequal stages as lists, along whichever dimension.
+    if any(np.ndim(entry) for entry in chains.flat):
+        chains = chains.ravel()
     # A single chain has its stages, not itself, along the dimension 'chain'.
     if fit.trace.groups.get("posterior", xr.Dataset()).sizes.get("chain") == 1:
         chains = np.array([np.hstack(list(np.ravel(chains)))])

@@ -1,0 +1,1 @@
+"""Opening files, for `ppv.read` and the command line alike."""
