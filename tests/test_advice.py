@@ -475,3 +475,53 @@ def test_too_many_linked_rows():
     with refused("Ask for fewer at a time"):
         ppv.decompose(data, model=model, new_data={"X": np.zeros((100_000, 1))})
     check(ppv.decompose(data, model=model, new_data={"X": np.zeros((1, 1))}), 1.5, 0, 1.5)
+
+
+def regression(feature, fitted):
+    with pm.Model() as model:
+        mean = pm.Normal("b") * feature(pm.Data("x", fitted))
+        pm.Normal("y", mean, 1, observed=np.zeros(len(fitted)))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("feature", "afresh"),
+    [
+        (lambda x: pt.argsort(pt.argsort(x)), [0, 1]),
+        (lambda x: pt.abs(pt.linalg.qr(x[:, None], mode="economic")[0][:, 0]), [0.6, 0.8]),
+    ],
+)
+def test_feature_made_from_all_the_rows(fit, feature, afresh):
+    model, afresh = regression(feature, [1.0, 2]), np.array(afresh)
+    with refused(r"give their labels as new_data\['x_dim_0'\]"):
+        ppv.decompose(fit, model=model, new_data={"x": [3.0, 4]})
+    result = ppv.decompose(fit, model=model, new_data={"x": [3.0, 4], "x_dim_0": [0, 1]})
+    check(result, afresh * float(fit.b.mean()), afresh**2 * float(fit.b.var()), 1)
+
+
+@pytest.mark.parametrize(
+    "level",
+    [lambda u, i: u[0].set(0)[i], lambda u, i: pt.switch(pt.eq(i, 0), 0, u[i])],
+)
+def test_reference_level_is_not_mistaken_for_the_first_new_one(fit, level):
+    with pm.Model(coords={"g": list("abc")}) as model:
+        effect = level(pm.Normal("u", 0, 2, dims="g"), pm.Data("i", [0, 1, 2]))
+        pm.Normal("y", pm.Normal("b") + effect, 1, observed=np.zeros(3))
+    with refused(r"later labels|the fitted labels and then the new ones"):
+        ppv.decompose(fit, model=model, new_data={"i": [0]}, new="g")
+    for new_data in ({"i": [0], "g": ["z"]}, {"i": [3], "g": list("abcz")}):
+        result = ppv.decompose(fit, model=model, new_data=new_data, new="g")
+        check(result, fit.b.mean(), fit.b.var(), 4, 1)
+
+
+def test_placeholder_that_gives_the_target_away(fit):
+    with pm.Model() as model:
+        seen = pm.Data("seen", [8.0, 12])
+        mean = pm.Normal("b") * pm.Data("x", [0.0, 1])
+        scaled = pm.Normal("y", mean, 1, observed=(seen - seen.mean()) / seen.std())
+        pm.Deterministic("raw", scaled * seen.std() + seen.mean())
+    with refused("make them NaN or leave them out"):
+        ppv.decompose(fit, "raw", model=model, new_data={"x": [5.0], "seen": [0.0]})
+    for placeholder in ({"seen": [np.nan]}, {}):
+        result = ppv.decompose(fit, "raw", model=model, new_data={"x": [5.0], **placeholder})
+        check(result, 10 + 10 * fit.b.mean(), 100 * fit.b.var(), 4)

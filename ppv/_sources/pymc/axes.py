@@ -47,8 +47,9 @@ class AxisMap:
                 self._join(self._member(data, place), self._member(graph.variables[name], place))
         for tensor in self.tensors:
             self._tie(tensor)
-        # The steps of a process are often one fewer than its states.
         self.shortened: set[Axis] = set()
+        self._join_by_index()
+        # The steps of a process are often one fewer than its states.
         self._join_steps_to_states()
 
     def of(self, tensor: Tensor) -> tuple[Axis | None, ...]:
@@ -83,6 +84,9 @@ class AxisMap:
         """The fitted lengths that the model states."""
         found: dict[Axis, int] = {}
         leaves = [v for t in self.tensors for v in t.owner.inputs if v.owner is None]
+        for dim, length in self.graph.lengths.items():
+            if isinstance(length, SharedVariable):
+                found[self._root(dim)] = int(length.get_value())
         for tensor in [*self.tensors, *leaves, *self.graph.variables.values()]:
             for axis, length in zip(self.of(tensor), _stated_shape(tensor), strict=False):
                 if length is not None:
@@ -149,6 +153,19 @@ class AxisMap:
             lengths = dict(enumerate(self._shape(node.op.size_param(node))))
         for place, member in lengths.items():
             self._join(self._member(tensor, place), member)
+
+    def _join_by_index(self) -> None:
+        """Arrays of one length from which one index picks run over the same levels."""
+        lengths, named = self.lengths(), {self._root(dim) for dim in self.graph.lengths}
+        picked: dict[Hashable, list[Axis]] = {}
+        for axis, index in self.looked_up(self.tensors):
+            data = uncopied(index, CONVERSIONS)
+            if axis in lengths and self.graph.names.get(data) in self.graph.data:
+                picked.setdefault((data, lengths[axis]), []).append(axis)
+        for axes in picked.values():
+            if len(named.intersection(axes)) < 2:
+                for axis in axes:
+                    self._join(axes[0], axis)
 
     def _join_steps_to_states(self) -> None:
         latent = {axis for name in self.graph.free for axis in self.of(self.graph.variables[name])}

@@ -151,7 +151,7 @@ class Planner:
         renewed = self._renewed(found)
         for axis in dict.fromkeys([*self.data.lengths, *renewed, *self._linked_outcomes()]):
             if axis in self.lengths:
-                found.by_axis[axis] = self._change(axis, axis in renewed)
+                found.by_axis[axis] = self._change(axis, found.new if axis in renewed else None)
                 self._check_size(axis, found.by_axis[axis])
         self._mark_repeated(found, renewed)
         found.rows, found.outcome_axes = self._rows(found.by_axis), self.outcome_axes
@@ -251,30 +251,33 @@ class Planner:
             if rv in self.tensors and kind(rv) in GAUSSIAN and rv.ndim == 1 and has_nugget(rv)
         ]
 
-    def _change(self, axis: Axis, renewed: bool) -> Change:
+    def _change(self, axis: Axis, new: set[str] | None) -> Change:
+        """`new` holds the variables in `new`, if that asks for new levels on this axis."""
         name, fitted = self.data.matched.get(axis) or self.axes.name(axis), self.lengths[axis]
         count, labels = self.data.lengths.get(axis, fitted), self.data.labels.get(axis)
         own = self.fitted.labels.get(name, pd.RangeIndex(self.fitted.lengths.get(name, fitted)))
         if axis in self.data.matched and labels is not None and own.is_unique:
             return self._labelled(axis, name, own, labels)
-        if count == fitted and not renewed:
+        if count == fitted and new is None:
             return Change(name, fitted, np.arange(count), labels)
-        if renewed and axis not in self.data.lengths:
+        if new and new.issuperset(self.axes.variables_on(axis)) and axis not in self.data.lengths:
             count = min(count, self._levels_in_use(axis))
         if self._goes_on(axis, count):
             return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
+        stepwise = not self._operations_along(axis).isdisjoint(SEQUENCES)
         objection = (
-            f"The model ties the levels of {name!r} together in order, and nothing says whether "
-            "those asked for follow the fitted ones or start afresh. To go on from the fit, give "
-            f"later labels, as in new_data={{{name!r}: {_next_labels(own)}}}. For a series of its "
-            "own, "
-            + (
-                f"pass new={name!r} and a trace without {listing(latent)}."
-                if (latent := self.axes.variables_on(axis))
-                else f"give it the first labels of the fit, {listing(own, 2)}."
-            )
+            f"The model ties the levels of {name!r} together, and nothing says how those asked "
+            "for stand to the fitted ones. To go on from the fit, give later labels, as in "
+            f"new_data={{{name!r}: {_next_labels(own)}}}."
         )
-        return Change(name, fitted, fitted + np.arange(count), labels, objection=objection)
+        if not (latent := self.axes.variables_on(axis)):
+            objection += f" To start afresh, give the first labels of the fit, {listing(own, 2)}."
+        elif stepwise:
+            objection += (
+                f" To start afresh, pass new={name!r} and a trace without {listing(latent)}."
+            )
+        places = fitted + np.arange(count)
+        return Change(name, fitted, places, labels, stepwise=stepwise, objection=objection)
 
     def _levels_in_use(self, axis: Axis) -> int:
         """New levels that only a new index picks are needed up to its largest value."""

@@ -4,13 +4,13 @@ import numpy as np
 from pytensor.graph import ancestors
 
 from ppv._messages import listing
-from ppv._sources.pymc.axes import AxisMap
-from ppv._sources.pymc.extension import stale
+from ppv._sources.pymc.extension import IN_AN_INDEX, INDEXING, stale
 from ppv._sources.pymc.new_data import NewData
 from ppv._sources.pymc.operations import (
     Tensor,
     is_array,
     is_random,
+    random_parts,
     uncopied,
     value_ancestors,
     value_inputs,
@@ -20,13 +20,48 @@ from ppv._sources.pymc.shapes import out_of_range
 from ppv._sources.pymc.trees import is_tree_sum
 
 
-def check_indices(axes: AxisMap, data: NewData) -> None:
+def check_indices(prediction: Prediction) -> None:
     """NumPy would count a negative index from the end, and pandas marks an unknown label so."""
-    graph = axes.graph
-    for _, index in axes.looked_up(axes.tensors):
-        name = graph.names.get(uncopied(index, ("Cast", "DimShuffle", "ScalarFromTensor")))
-        if name in data.values and data.values[name].min() < 0:
-            raise out_of_range(f"{name!r} holds {data.values[name].min()}")
+    model, graph = prediction.model, prediction.graph
+    extension, target = model.extension, graph.variables[prediction.name]
+    for _, index in model.axes.looked_up(
+        value_ancestors(
+            target, stops=set(map(graph.variables.get, prediction.from_trace)) - {target}
+        )
+    ):
+        index = uncopied(index, ["Cast", "DimShuffle", "ScalarFromTensor"])
+        name = graph.names.get(index)
+        if not (
+            is_array(index) and extension.is_given(index) and extension.statistics.is_data(index)
+        ):
+            continue
+        if name in graph.data:
+            new, old = extension.data.values[name], index.get_value(borrow=True)
+        elif not index.ndim:
+            continue
+        else:
+            new, old = extension.evaluate(
+                [extension.value(index, {**model.asked, INDEXING: IN_AN_INDEX}), index]
+            )
+        if new.min() < 0 <= old.min():
+            raise out_of_range(
+                f"{repr(name) if name else 'one that the model computes'} holds {new.min()}"
+            )
+
+
+def check_not_given_away(prediction: Prediction) -> None:
+    """A placeholder for an outcome, if taken as its value, leaves nothing of it to predict."""
+    is_outcome = prediction.name in prediction.graph.observations
+    if (
+        prediction.model.held
+        and not is_outcome
+        and not prediction.values
+        and not random_parts(prediction.moments, ())
+    ):
+        raise ValueError(
+            f"{prediction.name!r} is fixed by the new values of {listing(prediction.model.held)}. "
+            "If those are placeholders, make them NaN or leave them out."
+        )
 
 
 def check_new(prediction: Prediction) -> None:

@@ -159,10 +159,11 @@ class Engine:
     @cached_property
     def _has_no_variance(self) -> bool:
         """Simulation would give a finite number, so look for heavy tails in the graph."""
-        values = self.prediction.values
+        prediction, values = self.prediction, self.prediction.values
         variances = [
             variance
-            for variance in likelihood.tail_variances(self.prediction.moments[0], values)
+            for part in [prediction.moments[0], *likelihood.location_and_scale(prediction.outcome)]
+            for variance in likelihood.tail_variances(part, values)
             if not random_parts([variance], values)
         ]
         if not variances:

@@ -10,6 +10,7 @@ operations act level by level, and pass the view on to their inputs. Two kinds d
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 
 import numpy as np
@@ -32,14 +33,20 @@ from ppv._sources.pymc.operations import (
     operation,
     sizes,
     uncopied,
+    value_ancestors,
 )
 from ppv._sources.pymc.parameters import Parameters
 from ppv._sources.pymc.pieces import Piece, assemble, picked
 from ppv._sources.pymc.rewriting import Rewriter, free_length, remade
-from ppv._sources.pymc.shapes import explaining_misfits
+from ppv._sources.pymc.shapes import MisfitError, explaining_misfits
 from ppv._sources.pymc.statistics import Statistics
 
 type View = Mapping[Axis, Span]
+
+# A view has this entry while it is that of an index, whose numbers are positions and not values.
+INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
+# These place a summary beside the rows, or start from it, and do not apply it to each.
+ASSEMBLING = {"Join", "MakeVector", "IncSubtensor", "Scan", "Shape"}
 
 
 class Extension:
@@ -76,14 +83,10 @@ class Extension:
         self._as_fitted = Rewriter(free | observed)
         self._done: dict[tuple[object, ...], Tensor] = {}
         self._touched = cache(self._find_touched)
-        self._indexing = False
+        self._numbered = self._indices_used_as_numbers()
 
     def value(self, tensor: Tensor, view: View) -> Tensor:
-        key = (
-            tensor,
-            self._indexing and operation(tensor) == "ARange",
-            *(view[axis] for axis in self._touched(tensor)),
-        )
+        key = (tensor, *map(view.get, self._touched(tensor)))
         if key not in self._done:
             self._done[key] = self._build(tensor, view)
         return self._done[key]
@@ -100,8 +103,7 @@ class Extension:
 
     def inputs(self, tensor: Tensor, view: View) -> list[Tensor]:
         """The inputs of `tensor` over a view, with each statistic at its fitted value."""
-        applies = hasattr(tensor.owner.op, "scalar_op") or is_distribution(tensor)
-        applies |= operation(tensor) in ("Dot", "AdvancedSubtensor", "Alloc")
+        applies = operation(tensor) not in ASSEMBLING
         return [
             self._statistic(value, view)
             if applies and self.statistics.is_broadcast(value, tensor)
@@ -162,16 +164,18 @@ class Extension:
         if tensor.owner is None:
             return self._data(tensor, view)
         if tensor in self.graph.names or (is_array(tensor) and is_distribution(tensor)):
-            return self.random(tensor, view)
-        if is_array(tensor) and not (self._indexing and operation(tensor) == "ARange"):
+            return self.random(tensor, {axis: view[axis] for axis in self.asked})
+        if is_array(tensor) and not (INDEXING in view and operation(tensor) == "ARange"):
             for axis in self.axes.links(tensor) & view.keys():
                 change = self.changes.by_axis[axis]
                 whole = view[axis] in (change.joined, change.kept, change.appended)
                 is_square = self.axes.of(tensor).count(axis) > 1
-                if not whole or (view[axis] is change.appended and not is_square):
+                is_latent = view[axis] is change.appended and not self.statistics.is_data(tensor)
+                if not whole or (is_latent and not is_square):
                     return self._linked(tensor, view, axis)
                 if view[axis] is change.asked:
                     self._check_factor(tensor, view, axis)
+                    self._check_same_rows(tensor, view, axis)
         return self.rebuilt(tensor, view)
 
     def rebuilt(self, tensor: Tensor, view: View) -> Tensor:
@@ -188,6 +192,8 @@ class Extension:
     def _data(self, tensor: Tensor, view: View) -> Tensor:
         name = self.graph.names.get(tensor)
         changed, new = self.changed(tensor), self.given.get(name or "")
+        if name in self._numbered and INDEXING not in view:
+            new = pytensor.shared(self._numbered[name].places)[new].astype(tensor.dtype)
         if not changed:
             return tensor if new is None else new
         values = tensor.data if isinstance(tensor, Constant) else tensor.get_value(borrow=True)
@@ -248,24 +254,15 @@ class Extension:
         if not (places := lookups(tensor)):
             return None
         source, *_ = inputs = list(tensor.owner.inputs)
-        of_source, before = dict(view), self._indexing
-        self._indexing = True
-        try:
-            inputs[1:] = [
-                None if p in places.values() else self.value(inputs[p], view)
-                for p in range(1, len(inputs))
-            ]
-            for place, position in places.items():
-                axis, index = self.axes.of(source)[place], tensor.owner.inputs[position]
-                if axis in view and not (
-                    axis in self.axes.of(tensor)
-                    and operation(uncopied(index, ["DimShuffle"])) == "ARange"
-                ):
-                    inputs[position], of_source[axis] = self._index(tensor, index, view, axis)
-                else:
-                    inputs[position] = self.value(index, view)
-        finally:
-            self._indexing = before
+        of_source, of_index = dict(view), {**view, INDEXING: IN_AN_INDEX}
+        axes = {position: self.axes.of(source)[place] for place, position in places.items()}
+        for position, index in enumerate(inputs[1:], start=1):
+            axis = axes.get(position)
+            is_range = operation(uncopied(index, ["DimShuffle"])) == "ARange"
+            if axis in view and not (is_range and axis in self.axes.of(tensor)):
+                inputs[position], of_source[axis] = self._index(tensor, index, of_index, axis)
+            else:
+                inputs[position] = self.value(index, of_index)
         is_summary = self.statistics.is_broadcast(source, tensor)
         inputs[0] = (self._statistic if is_summary else self.value)(source, of_source)
         return inputs
@@ -289,7 +286,10 @@ class Extension:
             return self.value(index, view), change.asked
         places = pytensor.shared(change.places)
         joined = self.stitched(
-            index, view, partial(self.fitted, index), lambda: places[self.value(index, self.asked)]
+            index,
+            view,
+            partial(self.fitted, index),
+            lambda: places[self.value(index, {**view, **self.asked})],
         )
         if joined is None:
             self.value(index, view)
@@ -351,13 +351,15 @@ class Extension:
                 self._check_complete(tensor, view)
             return plain()
         is_matrix = name in MATRICES or name == "Vectorised"
-        continues = change.stepwise and not change.objection and name in SEQUENCES
+        continues = (
+            change.labelled and change.stepwise and not change.objection and name in SEQUENCES
+        )
         if (is_matrix and self.axes.of(tensor).count(axis) > 1) or not (is_seen or continues):
             return plain()
         latent = set(self.graph.roots([tensor])) & set(self.axes.variables_on(axis))
         if change.repeated and (is_matrix or not latent):
             return plain()
-        if not change.labelled and latent & self.changes.undrawn:
+        if not change.labelled and latent & self.changes.undrawn and (is_matrix or change.stepwise):
             return plain()
 
         joined = self.value(tensor, {**view, axis: change.joined})
@@ -381,9 +383,7 @@ class Extension:
     def check_prefix(self, joined: Tensor, kept: Tensor, like: Tensor, axis: Axis) -> None:
         """Raise unless adding levels leaves the fitted ones as they were."""
         change = self.changes.by_axis[axis]
-        for place in self.axes.places(like, axis):
-            joined = joined[(slice(None),) * place + (slice(kept.shape[place]),)]
-        if not self.agree(joined, kept):
+        if not self.agree(self._leading(joined, kept, like, axis), kept):
             raise ValueError(
                 f"In this model, more levels of {change.name!r} would change the fitted ones "
                 f"(at its {operation(like) or 'data'}), so the draws say nothing of them. If data "
@@ -391,6 +391,31 @@ class Extension:
                 "Otherwise include the new levels when you fit the model, without observations, "
                 "and leave out `new`."
             )
+
+    def _check_same_rows(self, tensor: Tensor, view: View, axis: Axis) -> None:
+        """Rows may be new even if they are as many as the fitted, and then must not be ranked."""
+        change, name = self.changes.by_axis[axis], operation(tensor)
+        if change.labelled or axis not in self.changes.rows or not self.is_given(tensor):
+            return
+        if name in (*MATRICES, *SEQUENCES, "Softmax", "LogSoftmax", "Vectorised"):
+            return
+        if not (self.statistics.is_seen(tensor) and self.statistics.is_data(tensor)):
+            return
+        both = self.rebuilt(tensor, {**view, axis: change.appended})
+        with suppress(MisfitError):
+            fitted = self.fitted(tensor)
+            if "Sort" in name or not self.agree(self._leading(both, fitted, tensor, axis), fitted):
+                raise ValueError(
+                    f"The model makes each row of data from all the others (at its {name}), so "
+                    "other data would change what the parameters mean. Compute that outside the "
+                    "model, as a `pm.Data`. Or, to have it computed afresh for the fitted rows, "
+                    f"give their labels as new_data[{change.name!r}]."
+                )
+
+    def _leading(self, longer: Tensor, shorter: Tensor, like: Tensor, axis: Axis) -> Tensor:
+        for place in self.axes.places(like, axis):
+            longer = longer[(slice(None),) * place + (slice(shorter.shape[place]),)]
+        return longer
 
     def _check_factor(self, tensor: Tensor, view: View, axis: Axis) -> None:
         """In `cholesky(K) @ z`, the draws of z hold only for the K with which they were made."""
@@ -411,7 +436,35 @@ class Extension:
         found = {*self.axes.of(tensor), self.axes.measured_by(tensor)}
         if tensor.owner is not None and tensor not in self.graph.names:
             found = found.union(*map(self._touched, tensor.owner.inputs))
-        return tuple(axis for axis in self.changes.by_axis if axis in found)
+        if operation(tensor) == "ARange" or self.graph.names.get(tensor) in self._numbered:
+            found.add(INDEXING)
+        if is_distribution(tensor):
+            found.discard(INDEXING)
+        return tuple(axis for axis in (*self.changes.by_axis, INDEXING) if axis in found)
+
+    def _indices_used_as_numbers(self) -> dict[str, Change]:
+        """New indices that the model also computes with, as in `b * t + u[t]`.
+
+        They count among the levels asked for, so as numbers they stand for those levels' places.
+        """
+        target = self.graph.variables[self.changes.target]
+        numbers, found = value_ancestors(target, skip_indices=True), {}
+        for axis, index in self.axes.looked_up(value_ancestors(target)):
+            change = self.changes.by_axis.get(axis)
+            if change is None or np.array_equal(change.places, np.arange(len(change.places))):
+                continue
+            for name in self._data_behind([index]) & self.given.keys():
+                data = self.graph.variables[name]
+                if data in numbers and data in value_ancestors(index, skip_indices=True):
+                    if not change.labelled or uncopied(index, ["Cast"]) is not data:
+                        raise ValueError(
+                            f"The model uses {name!r} both as a number and to pick a level of "
+                            f"{change.name!r}, so it matters which levels are meant. Give "
+                            f"new_data[{change.name!r}] the fitted labels and then the new ones, "
+                            f"and let {name!r} count among them all."
+                        )
+                    found[name] = change
+        return found
 
     def _data_behind(self, tensors: Sequence[Tensor]) -> set[str]:
         stops = [self.graph.variables[name] for name in self.graph.free]

@@ -85,6 +85,15 @@ def location(rv: Tensor) -> Tensor | None:
     return rv.owner.op.dist_params(rv.owner)[LOCATION[kind(rv)]] if kind(rv) in LOCATION else None
 
 
+def location_and_scale(rv: Tensor) -> list[Tensor]:
+    """The parameters in whose units a family with a location is measured."""
+    rv = uncopied(rv)
+    if kind(rv) not in LOCATION:
+        return []
+    params = rv.owner.op.dist_params(rv.owner)[LOCATION[kind(rv)] :]
+    return list(params[:1] if rv.owner.op.ndim_supp else params)
+
+
 def is_multivariate(rv: Tensor) -> bool:
     return bool(uncopied(rv, ["DimShuffle"]).owner.op.ndim_supp)
 
@@ -139,7 +148,7 @@ def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor
             yield pt.constant(np.inf)
         elif is_distribution(part) and (found := moments(part)):
             yield found[1]
-            inputs = [centre] if (centre := location(part)) is not None else []
+            inputs = location_and_scale(part)
         elif isinstance(part.owner.op, OpFromGraph) and name not in ("Softmax", "LogSoftmax"):
             inputs = [inlined(part.owner)[part.index]]
         elif name in TAIL_KEEPING and not (exponent and name in ("Abs", "Exp", "Sqr")):

@@ -73,12 +73,15 @@ def value_inputs(tensor: Tensor) -> list[Tensor]:
     return inputs[:1] if name in COPIES else inputs[1:] if name == "Second" else inputs
 
 
-def value_ancestors(tensor: Tensor, stops: Container[Tensor] = ()) -> set[Tensor]:
+def value_ancestors(
+    tensor: Tensor, stops: Container[Tensor] = (), skip_indices: bool = False
+) -> set[Tensor]:
     found, pending = set(), [tensor]
     while pending:
         if (part := pending.pop()) not in found:
             found.add(part)
-            pending += [] if part in stops else value_inputs(part)
+            inputs = [] if part in stops else value_inputs(part)
+            pending += inputs[:1] if skip_indices and lookups(part) else inputs
     return found
 
 

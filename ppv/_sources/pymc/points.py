@@ -21,6 +21,10 @@ BLOCK_SIZE = 2**23
 CHUNK_SIZE = 2**18
 
 
+class OutOfRangeError(ValueError):
+    """A mean or a variance is invalid."""
+
+
 @dataclass(frozen=True)
 class Points:
     """Some elements of a tensor of this `shape`, chosen axis by axis, and perhaps contrasted."""
@@ -144,7 +148,7 @@ def check_moments(mean: Array, var: Array, name: str) -> tuple[Array, Array, Arr
     mean, var = np.broadcast_arrays(mean, var)
     infinite = np.isposinf(var)
     if (bad := ~infinite & ~(np.isfinite(mean) & (var >= 0))).any():
-        raise ValueError(
+        raise OutOfRangeError(
             f"At some draws {name!r} has mean {mean[bad][0]:g} and variance {var[bad][0]:g}, so "
             "its parameters are out of range there. Check `new_data` and the model's link function."
         )

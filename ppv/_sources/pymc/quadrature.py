@@ -11,10 +11,12 @@ from ppv._estimators.draws import NO_EFFECTS, Effects, Layers, Moments
 from ppv._estimators.estimate import Array
 from ppv._sources.pymc.noises import Noises
 from ppv._sources.pymc.operations import Tensor
-from ppv._sources.pymc.points import BLOCK_SIZE, Evaluator, Points, check_moments
+from ppv._sources.pymc.points import BLOCK_SIZE, Evaluator, OutOfRangeError, Points, check_moments
 
 ORDERS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 64)
-REFERENCE_ORDER = 96
+# The rules are judged against a fine, even grid. Unlike them it has nodes everywhere, and is not
+# symmetric, so they cannot all agree with it by missing the same sharp bend.
+REFERENCE_ORDER, REFERENCE_RANGE = 301, (-13.03, 13.0)
 # Errors relative to the total: the one aimed at, and the worst that the last order may have.
 TOLERANCE, LAST_TOLERANCE = 1e-4, 3e-3
 MAX_NODES = 5000
@@ -28,7 +30,11 @@ type Parts = dict[Effects, list[Array]]
 
 @cache
 def _rule(order: int) -> tuple[Array, Array]:
-    nodes, weights = hermegauss(order)
+    if order == REFERENCE_ORDER:
+        nodes = np.linspace(*REFERENCE_RANGE, order)
+        weights = np.exp(-(nodes**2) / 2)
+    else:
+        nodes, weights = hermegauss(order)
     return nodes, weights / weights.sum()
 
 
@@ -127,7 +133,11 @@ class Quadrature(Integral):
         flat = [values.reshape(self.draws, -1) for values in self.values.values()]
         extremes = [np.abs(values).max(axis=1, initial=0).argmax() for values in flat]
         pilot = np.unique(np.r_[np.linspace(0, self.draws - 1, PILOT_DRAWS), extremes].astype(int))
-        self.orders = [self._order(place, pilot) for place in range(len(self.owners))]
+        try:
+            self.orders = [self._order(place, pilot) for place in range(len(self.owners))]
+        except OutOfRangeError:
+            # Perhaps only at nodes so far out that no simulation gets there.
+            return False
         self.nodes = prod(self.orders)
         return 0 < self.nodes <= MAX_NODES
 

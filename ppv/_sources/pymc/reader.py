@@ -64,10 +64,11 @@ class ModelReader:
         parameters = Parameters(axes, fitted, drawn, self.sample)
         parameters.changed = data.values
         changes = Planner(parameters, data, target).changes(request.new_names)
-        checks.check_indices(axes, data)
         self.prediction = prediction = Prediction(
             changes, data, parameters, classes=request.classes, joint=request.contrast is not None
         )
+        checks.check_indices(prediction)
+        checks.check_not_given_away(prediction)
         self.randomness = Randomness(prediction, prediction.moments)
         checks.check_new(prediction)
         checks.check_kept(prediction, data)

@@ -249,7 +249,9 @@ class Redrawing:
 
     def _base(self, rv: Tensor) -> View:
         """The levels over which a whole variable is drawn: a process needs those before."""
-        steps = {a: c.joined for a, c in self.extension.changed(rv).values() if c.stepwise}
+        steps = {
+            a: c.joined for a, c in self.extension.changed(rv).values() if c.stepwise and c.labelled
+        }
         return {**self.asked, **steps}
 
     def _replica(self, rv: Tensor) -> Tensor:
@@ -259,6 +261,7 @@ class Redrawing:
             place: (axis, change)
             for place, (axis, change) in self.extension.changed(rv).items()
             if change.stepwise
+            and change.labelled
             and not is_independent(self.axes, rv, place)
             and not change.is_positional
         }

@@ -52,7 +52,11 @@ def target_axes(prediction: Prediction, randomness: Randomness, classes: bool) -
                 variable in behind and model.extension.has_value(variable)
             )
             if is_shown:
-                value = model.value(variable)
+                value = (
+                    model.extension.given[own]
+                    if own in model.extension.given
+                    else model.value(variable)
+                )
                 values = (
                     value.get_value(borrow=True)
                     if value.owner is None

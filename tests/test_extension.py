@@ -1,0 +1,106 @@
+"""New data extend the fit: statistics, indices and tails, in the ways that models spell them."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import integrate, special, stats
+
+import ppv
+from tests.helpers import assert_terms, draws
+
+ONES = draws(b=np.ones(400))
+FITTED = np.array([0.0, 2, 4, 10])
+KNOTS = np.linspace(0, 10, 3)
+
+
+@pytest.mark.parametrize("rows", [[5.0], [5.0, 6, 20, 1]])
+@pytest.mark.parametrize(
+    ("feature", "expected"),
+    [
+        (lambda x: (x - x.min()) / (x.max() - x.min()), lambda x: x / 10),
+        (lambda x: (x - x[1]) / (x[-1] - x[0]), lambda x: (x - 2) / 10),
+        (lambda x: x - pt.median(x), lambda x: x - 3),
+        (lambda x: x / pt.sqrt(x @ x), lambda x: x / np.sqrt(120)),
+        (lambda x: x / x[x > 0].mean(), lambda x: x * 3 / 16),
+        (lambda x: x / x.shape[0], lambda x: x / 4),
+        (lambda x: x > x.mean(), lambda x: x > 4),
+        (
+            lambda x: (pt.stack([x, x**2], 1) - pt.stack([x, x**2], 1).mean(0)).sum(1),
+            lambda x: x + x**2 - 34,
+        ),
+        (
+            lambda x: pt.maximum(x[:, None] - pt.linspace(x.min(), x.max(), 3), 0).sum(1),
+            lambda x: np.maximum(x[:, None] - KNOTS, 0).sum(1),
+        ),
+        (
+            lambda x: pt.searchsorted(pt.linspace(x.min(), x.max(), 3), x),
+            lambda x: np.searchsorted(KNOTS, x),
+        ),
+    ],
+)
+def test_statistic_keeps_its_fitted_value(feature, expected, rows):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * feature(pm.Data("x", FITTED)), 1, observed=np.zeros(4))
+    result = ppv.decompose(ONES, model=model, new_data={"x": rows})
+    np.testing.assert_allclose(result.mean, expected(np.array(rows)))
+
+
+def test_group_means_keep_their_fitted_values():
+    with pm.Model() as model:
+        x, i = pm.Data("x", FITTED), pm.Data("i", [0, 0, 1, 1])
+        means = pt.zeros(2)[i].inc(x) / pt.zeros(2)[i].inc(1)
+        pm.Normal("y", pm.Normal("b") * (x - means[i]), 1, observed=np.zeros(4))
+    result = ppv.decompose(ONES, model=model, new_data={"x": [5.0, 5], "i": [0, 1]})
+    np.testing.assert_allclose(result.mean, [4, -2])
+
+
+def test_arrays_that_share_an_index_share_its_labels():
+    with pm.Model(coords={"g": list("abc")}) as model:
+        i, u = pm.Data("i", [0, 1, 2]), pm.Normal("u", dims="g")
+        pm.Normal("y", pt.as_tensor([5.0, 6, 7])[i] + u[i], 1, observed=np.zeros(3))
+    data = draws(u=(["g"], np.tile([10.0, 20, 30], (400, 1))))
+    assert ppv.decompose(data, model=model, new_data={"i": [0], "g": ["c"]}).mean == 37
+    with pytest.raises(ValueError, match="cannot borrow"):
+        ppv.decompose(data, model=model, new_data={"i": [0]}, new="g")
+
+
+def test_index_that_counts_from_one_cannot_wrap_around():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", shape=3)[pm.Data("i", [1, 2, 3]) - 1], observed=np.zeros(3))
+    data = draws(u=np.tile([10.0, 20, 30], (400, 1)))
+    assert ppv.decompose(data, model=model, new_data={"i": [1]}).mean == 10
+    with pytest.raises(ValueError, match="out of range"):
+        ppv.decompose(data, model=model, new_data={"i": [0]})
+
+
+@pytest.mark.parametrize(
+    "mean_and_sd",
+    [
+        lambda: (pm.StudentT("z", 2, dims="g").cumsum(), 1),
+        lambda: (0, pm.HalfCauchy("z", 1, dims="g")),
+        lambda: (pm.Normal("u", 0, pm.HalfCauchy("z", 1, dims="g"), dims="g"), 1),
+    ],
+)
+def test_heavy_tails_in_a_new_level_leave_no_variance(mean_and_sd):
+    with pm.Model(coords={"g": range(3)}) as model:
+        pm.Normal("y", *mean_and_sd(), observed=np.zeros(3), dims="g")
+    data = draws(z=(["g"], np.ones((400, 3))))
+    with pytest.warns(ppv.ReliabilityWarning, match="does not exist"):
+        assert ppv.decompose(data, model=model, new_data={"g": [3]}, new="g").total.isnull()
+
+
+def test_sharp_bend_between_the_nodes_is_not_missed():
+    with pm.Model() as model:
+        pm.Deterministic("p", pt.sigmoid(200 * (pm.Normal("u") - 0.1)))
+    first, second = (
+        integrate.quad(
+            lambda z, k=k: special.expit(200 * (z - 0.1)) ** k * stats.norm.pdf(z),
+            -1,
+            9,
+            points=[0.1],
+        )[0]
+        for k in (1, 2)
+    )
+    result = ppv.decompose(ONES, "p", model=model, new="u", random_seed=0)
+    assert_terms(result, {"parameters": 0, "u": second - first**2, "residual": 0})
