@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from pytensor.compile import SharedVariable
+from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing, suggestion
@@ -182,13 +183,10 @@ def _completed(
 
 
 def _is_outcome(axes: AxisMap, name: str) -> bool:
-    """Whether these data serve only as the observations of some variable."""
+    """Whether these are the data of an observed variable, for which NaN is a placeholder."""
     graph = axes.graph
-    if name in graph.observations:
-        return True
-    return any(
-        graph.variables[name] in (data, *(data.owner.inputs if data.owner else ()))
-        for data in graph.observations.values()
+    return name in graph.observations or graph.variables[name] in ancestors(
+        graph.observations.values()
     )
 
 
