@@ -76,6 +76,28 @@ def test_unequal_numbers_of_members(rng):
     np.testing.assert_allclose(table.variance[[0, 2]], anova(rows), rtol=0.15)
 
 
+def test_one_run_of_each_model_and_scenario(rng):
+    rows = ensemble(rng, (3, 8, 1)).to_dataframe().reset_index().drop(index=5)
+    result = ppv.decompose(rows, "tas", by=DIMS[:2])
+    between = rows.groupby("scenario")["tas"].transform("mean").var(ddof=0)
+    expected = [between, rows["tas"].var(ddof=0) - between, 0]
+    np.testing.assert_allclose(result.variance, expected, atol=0.08)
+    assert result.variance[2] == 0 and "one row" in repr(result)
+
+
+def test_most_models_have_a_single_member(rng):
+    """The few with more members show the noise of all, which is 0.09."""
+    members, found = xr.DataArray([1, 1, 1, 1, 1, 1, 1, 2, 3, 6], dims="model"), []
+    for _ in range(40):
+        tas = ensemble(rng, (3, 10, 6)).drop_vars(DIMS[:2])
+        rows = tas.where(tas.member < members).to_dataframe().dropna().reset_index()
+        result = ppv.decompose(rows.sample(frac=1, random_state=rng), "tas", by=DIMS[:2])
+        found.append([result.variance[2], result.mcse[2]])
+    values, errors = np.transpose(found)
+    assert abs(values.mean() - 0.09) < 3 * values.std() / np.sqrt(40)
+    assert 0.7 < errors.mean() / values.std() < 1.6
+
+
 def test_a_dimension_as_a_step_needs_sample_dims(rng):
     data = draws(y=(["model"], rng.normal([0, 2], 1, (N, 2)))).assign_coords(model=["a", "b"])
     with pytest.raises(ValueError, match=r"sample_dims=\['model', 'chain', 'draw'\]"):
@@ -120,7 +142,8 @@ def test_sorted_tables(rng, key, ascending):
     assert_terms(result, {"k": 2 / 3, "x": 1, "residual": 2})
     plain = ppv.decompose(rows, "y", by=["k", "x"])
     np.testing.assert_allclose(result.variance, plain.variance, atol=0.01)
-    np.testing.assert_allclose(result.mcse, plain.mcse, rtol=0.8)
+    # The sample variance of N normal draws of variance 2 has this error.
+    assert 0.6 < result.mcse[2] / (2 * np.sqrt(2 / N)) < 2
 
 
 def test_a_grid_in_the_shape_of_chains(rng):

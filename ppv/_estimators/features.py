@@ -14,8 +14,8 @@ from numpy.polynomial.legendre import legvander
 from scipy.special import ndtri
 
 from ppv._estimators.estimate import Array
-from ppv._estimators.grouping import MAX_LONE_WEIGHT, lone_weight
-from ppv._estimators.layout import Layout
+from ppv._estimators.grouping import lone_weight
+from ppv._estimators.layout import MAX_LONE_WEIGHT, Layout
 from ppv._estimators.variables import Factor, Variable, cells
 
 MAX_INDICATORS = 512

@@ -7,7 +7,6 @@ from ppv._estimators.conditioning import Doubt, Doubts, Fit, Method, Tile
 from ppv._estimators.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
 from ppv._estimators.layout import Layout
 
-MAX_LONE_WEIGHT = 0.2
 MAX_RUN_CORRECTION = 3.0
 
 
@@ -41,7 +40,7 @@ class Grouping:
         stand_in = self.count / max(self.count - lone.sum(), 1)
         self.leverage = 1 / np.where(lone, np.inf, elsewhere)
         self.leverage *= stand_in * self._run_correction(by_fold)
-        self.thin = bool(self.cell_weights[lone].sum() > MAX_LONE_WEIGHT)
+        self.thin = bool(self.cell_weights[lone].sum() > layout.max_lone_weight)
 
     def fit(self, tile: Tile) -> Fit:
         inside, outside = self._means(self.sums(tile))

@@ -8,16 +8,20 @@ import numpy as np
 from ppv._estimators.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
 
 MIN_DRAWS = BATCHES
+# The weight that may lie in cells which are seen only once, and for which the others stand in.
+MAX_LONE_WEIGHT, MAX_LONE_WEIGHT_DEALT = 0.2, 0.85
 
 
 class Layout:
     """Draws in chain order, cut into folds and the folds into batches.
 
     With four or more chains a fold is made of whole chains. Folds measure overfitting and
-    batches measure Monte Carlo error; being contiguous, both see autocorrelation.
+    batches measure Monte Carlo error; being contiguous, both see autocorrelation. Independent
+    draws may have been `dealt` evenly to the folds, so that a cell of two shows its own noise.
     """
 
-    def __init__(self, chains: Array, weights: Array | None = None) -> None:
+    def __init__(self, chains: Array, weights: Array | None = None, dealt: bool = False) -> None:
+        self.max_lone_weight = MAX_LONE_WEIGHT_DEALT if dealt else MAX_LONE_WEIGHT
         self.size = len(chains)
         self.uniform = weights is None
         weights = np.ones(self.size) if weights is None else weights / weights.max()

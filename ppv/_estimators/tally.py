@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from ppv._estimators.conditioning import Conditioner, Determined
 from ppv._estimators.draws import NO_EFFECTS, Draws, Given, Knowledge, Layers, Measure
-from ppv._estimators.grouping import MAX_LONE_WEIGHT, Grouping, lone_weight
+from ppv._estimators.grouping import Grouping, lone_weight
 from ppv._estimators.layout import Layout
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import NOTHING, Subset
@@ -109,7 +109,7 @@ def _conditioner(knowledge: Knowledge, layout: Layout, finer: Grouping | None) -
     variables = knowledge.variables()
     if not any(len(variable.numbers) for variable in variables):
         codes = cells([factor for v in variables for factor in v.factors], layout.size)
-        if lone_weight(codes, layout) <= MAX_LONE_WEIGHT:
+        if lone_weight(codes, layout) <= layout.max_lone_weight:
             return Grouping(codes, layout, finer)
     # Imported late, because it loads much of SciPy.
     from ppv._estimators.regression import Regression

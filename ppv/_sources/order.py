@@ -8,11 +8,14 @@ import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
 import pandas as pd
 
+from ppv._estimators import variables as discrete
 from ppv._estimators.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array
+from ppv._estimators.variables import Factor, Variable
 from ppv._messages import listing
 
 # Blocks of fewer rows than this are the members of an ensemble, not chains.
@@ -63,6 +66,7 @@ class Arrangement:
     rows: Array
     folds: Array
     note: str
+    dealt: bool
 
 
 def arrange(
@@ -91,19 +95,36 @@ def arrange(
         if is_sorted or not chained or np.median(np.bincount(strata)) < MIN_CHAIN:
             return _dealt(steps, others, note)
         return _interleaved(rows, strata, note)
-    # No sampler writes text, so this table was put together by hand, and perhaps shuffled.
-    by_hand = chains is None and any(step.is_text for step in steps)
-    if by_hand and columns and not _lingers(columns, strata):
+    if chains is None and columns and _is_hand_made(steps) and not _lingers(columns, strata):
         return _dealt(steps, others, "The rows show no serial order, and are taken as independent.")
     return None
 
 
+def _is_hand_made(steps: Sequence[Column]) -> bool:
+    """Whether the steps are text, which no sampler writes, or cross with few rows to a cell."""
+    if any(step.is_text for step in steps):
+        return True
+    factors = [step for step in steps if step.is_factor]
+    if len(factors) < 2 or len({step.name for step in factors}) < len(factors):
+        return False
+    size, grid = len(factors[0].values), prod(int(step.codes.max()) + 1 for step in factors)
+    return size / BATCHES < grid <= 2 * (cells(factors, size).max() + 1)
+
+
+def has_one_row_each(variables: Sequence[Variable], size: int) -> bool:
+    """Whether factors make a grid, at least half full, with no two rows in a cell.
+
+    Random draws would collide. These are the runs of a design, and the factors fix each one.
+    """
+    factors = [factor for variable in variables for factor in variable.factors]
+    if len(factors) < 2 or not size <= prod(factor.levels for factor in factors) <= 2 * size:
+        return False
+    return bool(discrete.cells(factors, size).max() == size - 1)
+
+
 def cells(columns: Sequence[Column], size: int) -> Array:
     """Number the combinations of levels that occur."""
-    codes = np.zeros(size, dtype=np.intp)
-    for column in columns:
-        codes = pd.factorize(codes * size + column.codes, sort=True)[0]
-    return codes
+    return discrete.cells([Factor(c.codes, int(c.codes.max()) + 1, None) for c in columns], size)
 
 
 def separating(steps: Sequence[Column], positions: Mapping[str, Array]) -> list[str] | None:
@@ -224,7 +245,7 @@ def _interleaved(rows: Array, strata: Array, note: str) -> Arrangement:
     place = np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[strata]
     batch = place * BATCHES // sizes[strata]
     order = np.argsort(batch, kind="stable")
-    return Arrangement(rows[order], batch[order] // BATCHES_PER_FOLD, note)
+    return Arrangement(rows[order], batch[order] // BATCHES_PER_FOLD, note, dealt=False)
 
 
 def _dealt(steps: Sequence[Column], others: Sequence[Column], note: str) -> Arrangement:
@@ -237,13 +258,21 @@ def _dealt(steps: Sequence[Column], others: Sequence[Column], note: str) -> Arra
     leading = sorted(continuous, key=lambda column: column.name.casefold())[:1]
     rows = np.lexsort([column.numbers for column in [others[0], *steps, *leading]])
     size = len(rows)
+    # Levels are numbered as they come in that order, so that their spelling has no effect.
+    steps = [
+        Column(s.name, pd.factorize(s.codes[rows])[0], True) if s.is_factor else s.take(rows)
+        for s in steps
+    ]
     # One shuffle for all tables of a size would favour the same ranks in each.
-    seeds = [zlib.crc32(step.codes[rows].astype("<i8").tobytes()) for step in steps]
+    seeds = [zlib.crc32(step.codes.astype("<i8").tobytes()) for step in steps]
     rng = np.random.default_rng([size, *seeds])
-    rows = rng.permutation(rows)
+    order = rng.permutation(size)
     factors = [step for step in steps if step.is_factor]
     for depth in range(len(factors), 0, -1):
         codes = cells(factors[:depth], size)
-        rows = rows[np.argsort(rng.permutation(codes.max() + 1)[codes[rows]], kind="stable")]
+        order = order[np.argsort(rng.permutation(codes.max() + 1)[codes[order]], kind="stable")]
+    rows = rows[order]
     folds = [rng.permutation(rows[fold::FOLDS]) for fold in range(FOLDS)]
-    return Arrangement(np.concatenate(folds), np.repeat(range(FOLDS), list(map(len, folds))), note)
+    return Arrangement(
+        np.concatenate(folds), np.repeat(range(FOLDS), list(map(len, folds))), note, dealt=True
+    )

@@ -130,7 +130,8 @@ class Sample:
         if arrangement := arrangement_of(self, independent, steps or {}, beside or {}):
             self._keep(arrangement.rows)
             self._notes.append(arrangement.note)
-            return Layout(arrangement.folds, None if weights is None else weights[arrangement.rows])
+            weights = None if weights is None else weights[arrangement.rows]
+            return Layout(arrangement.folds, weights, arrangement.dealt)
         chained = "chain" in self.labels or len(self.labels) > 1
         return Layout(next(iter(self.labels.values())) if chained else np.zeros(self.size), weights)
 

@@ -16,6 +16,7 @@ from ppv._sources.columns import LOG_WEIGHT, USUAL_DIMS
 from ppv._sources.contrasts import read_contrast
 from ppv._sources.design import MAX_COLUMNS
 from ppv._sources.groups import Trace
+from ppv._sources.order import has_one_row_each
 from ppv._sources.remainder import check_given_away, remaining, unnamed_part
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample
@@ -56,6 +57,9 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
     def unnamed() -> list[Variable]:
         return [unnamed_part(sample, name, array, named) for name, array in rest.items()]
 
+    def singled_out(step: Step) -> bool:
+        return has_one_row_each([known[name] for name in step.variables], sample.size)
+
     def knowledge(subset: Subset) -> Knowledge:
         step = merged(steps[place] for place in subset)
 
@@ -65,7 +69,7 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
 
         everything = step.rest and not simulated and len(step.variables) == len(named)
         itself = target.group is not None and target.name in step.variables
-        return Knowledge(variables, determined=everything or itself)
+        return Knowledge(variables, determined=everything or itself or singled_out(step))
 
     contrast = read_contrast(request.contrast, axes)
     classes = list(axes.sizes.values())[-1] if request.classes else 1
@@ -81,6 +85,8 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
         return contrast.blocks(read, sample.size) if contrast else read()
 
     notes = [target.describe(sample.size), *sample.notes]
+    if singled_out(merged(steps)):
+        notes.append("Each combination of the steps has one row, so its noise is in their terms.")
     if simulated and merged(steps).rest:
         notes.append(f"`...` stands for {listing(rest)}.")
     if contrast:

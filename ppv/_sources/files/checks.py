@@ -19,7 +19,8 @@ def check_labels(frame: pd.DataFrame, path: Path) -> None:
     for name in frame.columns[[dtype.kind == "O" for dtype in frame.dtypes]]:
         seen: dict[str, str] = {}
         for line, label in frame[name].dropna().drop_duplicates().map(str).items():
-            key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+            visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label)))
+            key = visible.casefold().rstrip(".")
             if seen.setdefault(key, label) != label:
                 raise ValueError(
                     f"Line {line} of {path}: the column {name!r} holds {label!a}, which looks like "

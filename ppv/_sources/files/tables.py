@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -98,9 +99,11 @@ def _is_text(column: pd.Series) -> bool:
 
 
 def _stripped(column: pd.Series) -> pd.Series:
+    """One spelling for text that differs only in its spaces, or in how an accent is encoded."""
     codes, levels = pd.factorize(column)
     clean = [
-        (cell.strip() or np.nan) if isinstance(cell, str) else cell for cell in levels.tolist()
+        (" ".join(normalize("NFC", cell).split()) or np.nan) if isinstance(cell, str) else cell
+        for cell in levels.tolist()
     ]
     return pd.Series(np.array([*clean, np.nan], dtype=object)[codes], column.index, dtype=object)
 
