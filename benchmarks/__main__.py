@@ -9,6 +9,7 @@ from importlib import import_module
 SECTIONS = [
     "traces",
     "startup",
+    "reading",
     "pymc_model",
     "averages",
     "counts",

@@ -23,7 +23,9 @@ def cells(path: Path, sheet: str | None) -> Cells:
                 f"{path} has no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}"
             )
         grids = {
-            name: book.parse(name, header=None, dtype=object, keep_default_na=False, na_values=[""])
+            name: pd.read_excel(
+                book, name, header=None, dtype=object, keep_default_na=False, na_values=[""]
+            )
             for name in ([sheet] if sheet is not None else book.sheet_names)
         }
     samples = {name: _sample(grid) for name, grid in grids.items()}
