@@ -1,0 +1,1 @@
+"""Models as people write them, each with a prediction worked out in NumPy. See `runner`."""
