@@ -99,9 +99,9 @@ def made_up(model, draws=DRAWS, **given):
         support = SUPPORTS.get(getattr(model.rvs_to_transforms[rv], "name", ""), np.asarray)
         values = given.get(rv.name, support)(values)
         posterior[rv.name] = values.reshape(CHAINS, -1, *shape)
-    coords, dims = coords_and_dims_for_inferencedata(model)
+    _, dims = coords_and_dims_for_inferencedata(model)
     # A tuple is one label, and not a row of them.
-    coords = {dim: pd.Index(list(own), tupleize_cols=False) for dim, own in coords.items()}
+    coords = {dim: pd.Index(list(own), tupleize_cols=False) for dim, own in model.coords.items() if own is not None}
     groups = {
         "posterior": posterior,
         "constant_data": find_constants(model),
