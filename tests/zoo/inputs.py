@@ -347,3 +347,9 @@ def monotonic_effect():
         return p.b * p.share.cumsum(1)[:, [2, 0]], 0.25
 
     return Case(model, made_up(model), predict, new_data={"k": [3, 1]})
+
+
+def centred_on_all_but_the_first_rows():
+    return _regression(
+        lambda x: (x - x[2:].mean()) / x[2:].std(), (NEW - X[2:].mean()) / X[2:].std()
+    )

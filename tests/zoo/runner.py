@@ -101,7 +101,11 @@ def made_up(model, draws=DRAWS, **given):
         posterior[rv.name] = values.reshape(CHAINS, -1, *shape)
     _, dims = coords_and_dims_for_inferencedata(model)
     # A tuple is one label, and not a row of them.
-    coords = {dim: pd.Index(list(own), tupleize_cols=False) for dim, own in model.coords.items() if own is not None}
+    coords = {
+        dim: pd.Index(list(own), tupleize_cols=False)
+        for dim, own in model.coords.items()
+        if own is not None
+    }
     groups = {
         "posterior": posterior,
         "constant_data": find_constants(model),

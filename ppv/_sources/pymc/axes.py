@@ -71,6 +71,13 @@ class AxisMap:
         """The axis of which `length` is the length, if it is one."""
         return self._root(self._length(length))
 
+    def counted_by(self, length: Tensor) -> frozenset[Axis]:
+        """The axis of which `length` is the length, and those that it was cut from."""
+        member = self._length(length)
+        if isinstance(member, tuple) and member[0] in self.carried:
+            return self.carried[member[0]][member[1]]
+        return frozenset({self._root(member)} - {None})
+
     def variables_on(self, axis: Axis) -> list[str]:
         return [name for name in self.graph.free if axis in self.of(self.graph.variables[name])]
 

@@ -74,8 +74,8 @@ class Statistics:
 
     def _sized(self, tensor: Tensor) -> frozenset[Axis]:
         """The rows whose number `tensor` is made from."""
-        if (axis := self.axes.measured_by(tensor)) in self.rows:
-            return frozenset([axis])
+        if counted := self.axes.counted_by(tensor):
+            return counted & self.rows
         if (
             tensor.owner is None
             or tensor in self.graph.names
