@@ -353,3 +353,12 @@ def centred_on_all_but_the_first_rows():
     return _regression(
         lambda x: (x - x[2:].mean()) / x[2:].std(), (NEW - X[2:].mean()) / X[2:].std()
     )
+
+
+def a_column_picked_in_each_row():
+    def feature(x):
+        rows = pt.arange(x.shape[0])
+        return x[rows, x.argmax(axis=1)] + x.flatten()[2 * rows + 1]
+
+    new = 3 * noise(3, 2)
+    return _regression(feature, new.max(axis=1) + new[:, 1], noise(12, 2), new)

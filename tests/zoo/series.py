@@ -512,3 +512,22 @@ def lagged_outcome_as_a_predictor():
         return p.rho * (Y[-1] + 5), 0.25
 
     return Case(model, made_up(model), predict, new_data={"time": DATES[[T]], "seen": [0]})
+
+
+def lag_by_a_computed_index():
+    def carry(x, decay):
+        t = pt.arange(x.shape[0])
+        return sum(decay**lag * x[pt.maximum(t - lag, 0)] for lag in range(3))
+
+    return _carried_over(carry)
+
+
+def season_from_counting_the_dates():
+    with _dated() as model:
+        quarter = pt.arange(model.dim_lengths["time"]) % 4
+        pm.Normal("y", pm.Normal("season", shape=4)[quarter], 0.5, observed=Y, dims="time")
+
+    def predict(p):
+        return p.season[:, [2, 1]], 0.25
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[[10, 13]]})

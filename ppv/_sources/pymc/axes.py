@@ -14,11 +14,13 @@ from ppv._sources.pymc.operations import (
     constant,
     is_array,
     is_distribution,
+    is_row_number,
     lookups,
     operation,
     signature,
     sizes,
     uncopied,
+    value_ancestors,
 )
 
 # All the axes that run over one set of levels, such as the rows or the groups.
@@ -133,8 +135,20 @@ class AxisMap:
             for key, carried in zip(own, axes, strict=True):
                 if not keys.is_pointwise(key):
                     mixed.update(carried)
-        picked = {axis for axis, _ in self.looked_up([tensor])}
+        picked = {axis for axis, _ in self.looked_up([tensor])} - self.shifted(tensor)
         return (mixed - picked - {None}) & set(self.of(tensor))
+
+    def shifted(self, tensor: Tensor) -> set[Axis]:
+        """The axes along which a lookup computes the places of other rows, as in `x[t - 1]`."""
+        counted = {
+            axis
+            for _, index in self.looked_up([tensor])
+            if not is_row_number(index)
+            for part in value_ancestors(index, self.graph.names)
+            if operation(part) == "ARange"
+            for axis in self.of(part)
+        }
+        return counted & self.spans(tensor.owner.inputs[0]) if counted else set()
 
     @cached_property
     def _names(self) -> dict[Axis, str]:

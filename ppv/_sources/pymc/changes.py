@@ -18,7 +18,9 @@ from ppv._sources.pymc.new_data import NewData
 from ppv._sources.pymc.operations import (
     Tensor,
     is_distribution,
+    is_row_number,
     kind,
+    lookups,
     operation,
     uncopied,
     value_inputs,
@@ -237,8 +239,9 @@ class Planner:
         found |= {
             operation(t) for t in stepwise if axis in self.axes.spans(t) - set(self.axes.of(t))
         }
-        indices = set(ancestors([index for _, index in self.axes.looked_up(self.tensors)]))
-        if all(t in indices for t in self.tensors if operation(t) == "ARange"):
+        users = [t for t in self.tensors if not lookups(t) and not is_row_number(t)]
+        if not any(is_row_number(value) for t in users for value in value_inputs(t)):
+            # As a bare index, a row's number says nothing of its place in an order.
             found.discard("ARange")
         return found
 

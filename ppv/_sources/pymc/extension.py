@@ -29,6 +29,7 @@ from ppv._sources.pymc.operations import (
     Tensor,
     is_array,
     is_distribution,
+    is_row_number,
     lookups,
     operation,
     sizes,
@@ -165,7 +166,7 @@ class Extension:
             return self._data(tensor, view)
         if tensor in self.graph.names or (is_array(tensor) and is_distribution(tensor)):
             return self.random(tensor, {axis: view[axis] for axis in self.asked})
-        if is_array(tensor) and not (INDEXING in view and operation(tensor) == "ARange"):
+        if is_array(tensor):
             for axis in self.axes.links(tensor) & view.keys():
                 change = self.changes.by_axis[axis]
                 whole = view[axis] in (change.joined, change.kept, change.appended)
@@ -258,14 +259,25 @@ class Extension:
         axes = {position: self.axes.of(source)[place] for place, position in places.items()}
         for position, index in enumerate(inputs[1:], start=1):
             axis = axes.get(position)
-            is_range = operation(uncopied(index, ["DimShuffle"])) == "ARange"
-            if axis in view and not (is_range and axis in self.axes.of(tensor)):
+            is_own = axis in self.axes.of(tensor) or axis not in view
+            if is_own and (is_row_number(index) or self.axes.shifted(tensor)):
+                inputs[position] = self._positions(index, of_index)
+            elif axis in view:
                 inputs[position], of_source[axis] = self._index(tensor, index, of_index, axis)
             else:
                 inputs[position] = self.value(index, of_index)
         is_summary = self.statistics.is_broadcast(source, tensor)
         inputs[0] = (self._statistic if is_summary else self.value)(source, of_source)
         return inputs
+
+    def _positions(self, index: Tensor, view: View) -> Tensor:
+        """An index in which each `arange` counts the rows of the view, wherever those lie."""
+        if operation(index) == "ARange":
+            return self.rebuilt(index, view)
+        if not any(map(is_row_number, value_ancestors(index, self.graph.names))):
+            return self.value(index, view)
+        inputs = [self._positions(value, view) for value in index.owner.inputs]
+        return remade(index.owner, inputs).outputs[index.index]
 
     def _index(self, lookup: Tensor, index: Tensor, view: View, axis: Axis) -> tuple[Tensor, Span]:
         """An index over the view, and the span of levels among which it counts."""
@@ -436,7 +448,7 @@ class Extension:
         found = {*self.axes.of(tensor), self.axes.measured_by(tensor)}
         if tensor.owner is not None and tensor not in self.graph.names:
             found = found.union(*map(self._touched, tensor.owner.inputs))
-        if operation(tensor) == "ARange" or self.graph.names.get(tensor) in self._numbered:
+        if self.graph.names.get(tensor) in self._numbered:
             found.add(INDEXING)
         if is_distribution(tensor):
             found.discard(INDEXING)

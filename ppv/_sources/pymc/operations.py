@@ -234,6 +234,11 @@ def lookups(tensor: Tensor) -> dict[int, int]:
     }
 
 
+def is_row_number(index: Tensor) -> bool:
+    """Whether an index is a bare `arange`, as in `p[arange(n), k]`, which takes each row once."""
+    return operation(uncopied(index, ["DimShuffle"])) == "ARange"
+
+
 def sizes(tensor: Tensor) -> dict[int, int]:
     """For an array that is made to measure, the place among the inputs of each axis's length."""
     first = {"Alloc": 1, "AllocEmpty": 0, "Eye": 0}.get(operation(tensor))
