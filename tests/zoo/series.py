@@ -531,3 +531,11 @@ def season_from_counting_the_dates():
         return p.season[:, [2, 1]], 0.25
 
     return Case(model, made_up(model), predict, new_data={"time": DATES[[10, 13]]})
+
+
+def adstock_by_rolling():
+    def carry(x, decay):
+        t = pt.arange(x.shape[0])
+        return sum(decay**lag * pt.roll(x, lag) * (t >= lag) for lag in (1, 2)) + x
+
+    return _carried_over(carry)

@@ -50,6 +50,14 @@ INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
 ASSEMBLING = {"Join", "MakeVector", "IncSubtensor", "Scan", "Shape"}
 
 
+class RevisionError(ValueError):
+    """More levels along an `axis` would change the fitted ones."""
+
+    def __init__(self, axis: Axis, message: str) -> None:
+        super().__init__(message)
+        self.axis = axis
+
+
 class Extension:
     """`random` gives a random variable over a view."""
 
@@ -177,7 +185,16 @@ class Extension:
                 if view[axis] is change.asked:
                     self._check_factor(tensor, view, axis)
                     self._check_same_rows(tensor, view, axis)
-        return self.rebuilt(tensor, view)
+        try:
+            return self.rebuilt(tensor, view)
+        except RevisionError as error:
+            # What would change may be masked, as the places are where a lag wraps around.
+            axis, masks = error.axis, operation(tensor) in ("Switch", "Mul")
+            is_joined = view[axis] is self.changes.by_axis[axis].joined
+            if is_joined or not masks or axis not in self.axes.of(tensor):
+                raise
+        self._check_continues(tensor, view, axis)
+        return self._continued(tensor, view, axis)
 
     def rebuilt(self, tensor: Tensor, view: View) -> Tensor:
         """The operation that makes `tensor`, applied to its inputs over the view."""
@@ -374,10 +391,7 @@ class Extension:
         if not change.labelled and latent & self.changes.undrawn and (is_matrix or change.stepwise):
             return plain()
 
-        joined = self.value(tensor, {**view, axis: change.joined})
-        continued = joined
-        for place in self.axes.places(tensor, axis):
-            continued = picked(continued, view[axis].places, place)
+        continued = self._continued(tensor, view, axis)
         if not (is_matrix or name in SEQUENCES or axis in self.axes.shortened):
             # Most likely it acts row by row, in a way that the graph does not show.
             try:
@@ -388,20 +402,33 @@ class Extension:
         if change.objection and not is_matrix:
             raise ValueError(change.objection)
         if change.unseen_count:
-            self.check_prefix(joined, self.value(tensor, {**view, axis: change.kept}), tensor, axis)
+            self._check_continues(tensor, view, axis)
         self._check_factor(tensor, view, axis)
         return continued
+
+    def _continued(self, tensor: Tensor, view: View, axis: Axis) -> Tensor:
+        """`tensor` over the view, picked from its values at the fitted and unseen levels."""
+        found = self.value(tensor, {**view, axis: self.changes.by_axis[axis].joined})
+        for place in self.axes.places(tensor, axis):
+            found = picked(found, view[axis].places, place)
+        return found
+
+    def _check_continues(self, tensor: Tensor, view: View, axis: Axis) -> None:
+        change = self.changes.by_axis[axis]
+        joined, kept = (self.value(tensor, {**view, axis: s}) for s in (change.joined, change.kept))
+        self.check_prefix(joined, kept, tensor, axis)
 
     def check_prefix(self, joined: Tensor, kept: Tensor, like: Tensor, axis: Axis) -> None:
         """Raise unless adding levels leaves the fitted ones as they were."""
         change = self.changes.by_axis[axis]
         if not self.agree(self._leading(joined, kept, like, axis), kept):
-            raise ValueError(
+            raise RevisionError(
+                axis,
                 f"In this model, more levels of {change.name!r} would change the fitted ones "
                 f"(at its {operation(like) or 'data'}), so the draws say nothing of them. If data "
                 "were given for fitted levels, give the fitted values, in the fitted order. "
                 "Otherwise include the new levels when you fit the model, without observations, "
-                "and leave out `new`."
+                "and leave out `new`.",
             )
 
     def _check_same_rows(self, tensor: Tensor, view: View, axis: Axis) -> None:
