@@ -67,7 +67,7 @@ def outcome_put_back_on_its_scale():
     def predict(p):
         return p.b * NEW * Y.std() + Y.mean(), 0.25 * Y.var()
 
-    return Case(model, made_up(model), predict, new_data={"x": NEW, "seen": np.zeros(3)})
+    return Case(model, made_up(model), predict, new_data={"x": NEW})
 
 
 def average_treatment_effect():

@@ -189,9 +189,7 @@ def survival_with_a_limit_for_each_row():
     return Case(model, made_up(model), predict, new_data={"x": NEW, "limit": [1, np.inf]})
 
 
-def choice_among_classes(verb=ppv.decompose_entropy):
-    """Its `predict` gives class probabilities, so it has a check of its own."""
-
+def entropy_of_a_choice():
     def likelihood(eta):
         p = pt.special.softmax(eta[:, None] * np.array([0, 2, -3]), axis=1)
         pm.Categorical("y", p, observed=COUNTS % 3, dims="obs")
@@ -199,4 +197,4 @@ def choice_among_classes(verb=ppv.decompose_entropy):
     def predict(p, eta):
         return special.softmax(eta[..., None] * [0, 2, -3], axis=-1)
 
-    return _grouped(likelihood, predict, verb=verb)
+    return _grouped(likelihood, predict, verb=ppv.decompose_entropy)

@@ -6,6 +6,7 @@ steps held the same: half the mean squared difference is the variance that those
 """
 
 import inspect
+from functools import cache
 from itertools import permutations
 from types import SimpleNamespace
 
@@ -131,6 +132,11 @@ def _shape(rv):
     return tuple(shape)
 
 
+@cache
+def _rows(step, is_known):
+    return np.random.default_rng([is_known, *str(step).encode()]).permutation(SIMULATIONS)
+
+
 def simulate(case, known=None):
     """`predict`, with the `known` steps as in the first simulation and all else drawn afresh."""
     names = {n for step in known or () for n in (step if isinstance(step, tuple) else [step])}
@@ -140,9 +146,7 @@ def simulate(case, known=None):
         values = array.values.reshape(-1, *array.shape[2:] or [1])
         # A parameter that is a step of its own is independent of the others.
         key = name if name in named and name not in case.new else ...
-        seed = [known is None or key in names, *str(key).encode()]
-        rows = np.random.default_rng(seed).permutation(SIMULATIONS) % len(values)
-        setattr(p, name, values[rows])
+        setattr(p, name, values[_rows(key, known is None or key in names) % len(values)])
     noises = [Noise(1 + k, known is None or name in names) for k, name in enumerate(case.new)]
     return case.predict(p, *noises)
 
@@ -169,7 +173,25 @@ def truth(case):
 
 
 def check(case):
-    result = case.run()
+    (_check_entropy if case.verb is ppv.decompose_entropy else _check_variance)(case, case.run())
+
+
+def _check_entropy(case, result):
+    """For the parameters and then one new group. The first is learned from cells of equal draws."""
+    p = simulate(case)
+    draws = case.trace["posterior"].dataset.sizes["draw"] * CHAINS
+    by_draw = p[np.argsort(_rows(..., True) % draws)].reshape(draws, -1, *p.shape[1:])
+    left = [special.entr(q).sum(axis=-1) for q in (p.mean(axis=0), by_draw.mean(axis=1), p)]
+    left = np.array([left[0], left[1].mean(axis=0), left[2].mean(axis=0), 0 * left[0]])
+    expected = -np.diff(left, axis=0)
+    # The entropy of a mean of m simulations is too low by about 1/m of what they leave unknown.
+    bias = expected[1] / by_draw.shape[1]
+    allowed = ERRORS * (result.mcse.values + np.sqrt(p.var(axis=0).sum(axis=-1) / SIMULATIONS))
+    assert np.all(result.mcse.values <= 0.02 * left[0])
+    assert np.all(abs(result.entropy.values - expected) <= allowed + bias), (result, expected)
+
+
+def _check_variance(case, result):
     mean, terms = truth(case)
     expected, error = terms.mean(axis=0), terms.std(axis=0) / np.sqrt(SIMULATIONS)
     found, mcse = (a.values.reshape(len(a), -1) for a in (result.variance, result.mcse))

@@ -78,6 +78,19 @@ def check_new(prediction: Prediction) -> None:
             )
 
 
+def check_held(prediction: Prediction) -> None:
+    """Raise if the target merely restates an outcome, whose given values are then a dummy."""
+    if prediction.model.held and not (
+        prediction.from_trace or random_parts(prediction.moments, ())
+    ):
+        name = min(prediction.model.held)
+        raise ValueError(
+            f"{prediction.name!r} follows from the new values of {name!r} alone, so nothing about "
+            f"it is uncertain. If those are a placeholder, leave them out of `new_data`; or, after "
+            f"`pm.set_data`, pass new={name!r} to simulate it."
+        )
+
+
 def check_kept(prediction: Prediction, data: NewData) -> None:
     """Raise unless the trace's draws still hold for the prediction."""
     model, graph = prediction.model, prediction.graph
