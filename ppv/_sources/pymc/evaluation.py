@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import compress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,11 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, FunctionGraph, Op, ancestors, rewrite_graph, vectorize_graph
+from pytensor.scan.op import Scan
 
 from ppv._estimators.estimate import Array
 from ppv._sources.pymc.internals import vectorises
-from ppv._sources.pymc.operations import Tensor, generators, operation
+from ppv._sources.pymc.operations import Tensor, generators, is_array, operation
 from ppv._sources.pymc.rewriting import Rewriter, inlined
 
 NUMPY = Mode(linker="py", optimizer=None)
@@ -101,6 +104,8 @@ def _use_numpy(node: Apply) -> list[Tensor] | None:
     function = VECTORISED.get(type(getattr(node.op, "scalar_op", None)))
     if function is not None:
         return [vectorised(function, dtype=node.outputs[0].dtype)(*node.inputs)]
+    if Loop.can_run(node):
+        return Loop(node.op).outputs(node)
     # Such a graph would be compiled when first run, which takes seconds.
     return inlined(node) if isinstance(node.op, OpFromGraph) and not generators(node) else None
 
@@ -146,6 +151,73 @@ class Batched:
         arrays = [np.broadcast_to(array, (draws, *array.shape[1:])) for array in arrays]
         with np.errstate(all="ignore"):
             return self.function(*arrays, *indices)
+
+
+class Loop:
+    """A `Scan` that takes each step for all draws at once. PyTensor would run it draw by draw."""
+
+    def __init__(self, op: Scan) -> None:
+        self.op, self.step = op, cache(self._step)
+        self.taps = op.info.mit_sot_in_slices + op.info.sit_sot_in_slices
+
+    @staticmethod
+    def can_run(node: Apply) -> bool:
+        """Whether this is a loop over arrays, of a known length, that keeps all its states."""
+        if not isinstance(node.op, Scan):
+            return False
+        info, dtypes = node.op.info, {getattr(output, "dtype", None) for output in node.outputs}
+        is_plain = not (info.as_while or info.n_mit_mot or info.n_untraced_sit_sot)
+        return is_plain and all(map(is_array, node.inputs)) and len(dtypes) == 1
+
+    def outputs(self, node: Apply) -> list[Tensor]:
+        sides = (node.inputs, node.outputs)
+        cores = [",".join(f"({','.join('n' * v.ndim)})" for v in side) for side in sides]
+        found = Vectorised(self, "->".join(cores), node.outputs[0].dtype).make_node(*node.inputs)
+        return [
+            pt.specify_broadcastable(new, *np.flatnonzero(old.type.broadcastable).tolist())
+            for new, old in zip(found.outputs, node.outputs, strict=True)
+        ]
+
+    def __call__(self, count: Array, *arrays: Array) -> Array | list[Array]:
+        op, ndim = self.op, count.ndim
+        batch = np.broadcast_shapes(*(array.shape[:ndim] for array in arrays))
+
+        def by_draw(array: Array, always: bool = False) -> Array:
+            """With one leading axis, of length one if all draws have the same values."""
+            own = batch if always or prod(array.shape[:ndim]) > 1 else array.shape[:ndim]
+            core = array.shape[ndim:]
+            return np.broadcast_to(array, own + core).reshape(prod(own), *core)
+
+        inputs = [count, *arrays]
+        sequences = [by_draw(array) for array in op.outer_seqs(inputs)]
+        fixed = [by_draw(array) for array in op.outer_non_seqs(inputs)]
+        starts = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
+        states = [by_draw(array, always=True).copy() for array in starts]
+        others: list[list[Array]] = [[] for _ in range(op.info.n_nit_sot)]
+        for time in range(count.flat[0]):
+            now = [sequence[:, time] for sequence in sequences]
+            for state, taps in zip(states, self.taps, strict=True):
+                now += [state[:, time + tap - min(taps)] for tap in taps]
+            results = self._advance([*now, *fixed])
+            for state, taps, result in zip(states, self.taps, results, strict=False):
+                state[:, time - min(taps)] = result
+            for other, result in zip(others, results[len(states) :], strict=True):
+                other.append(np.broadcast_to(result, (prod(batch), *result.shape[1:])).copy())
+        paths = [*states, *(np.stack(other, axis=1) for other in others)]
+        paths = [path.reshape(*batch, *path.shape[1:]) for path in paths]
+        return paths if len(paths) > 1 else paths[0]
+
+    def _advance(self, arrays: Sequence[Array]) -> list[Array]:
+        step = self.step(tuple(len(array) > 1 for array in arrays))
+        varying = dict(zip(step.inputs, (a for a in arrays if len(a) > 1), strict=True))
+        return [found[:, 0] for found in step(varying, [a[0] for a in arrays if len(a) == 1])]
+
+    def _step(self, varies: Sequence[bool]) -> Batched:
+        inner = self.op.fgraph.unfreeze()
+        inputs = [value.type() for value in inner.inputs]
+        outputs = Rewriter(dict(zip(inner.inputs, inputs, strict=True)))(inner.outputs)
+        same = [value for value, own in zip(inputs, varies, strict=True) if not own]
+        return Batched(outputs, list(compress(inputs, varies)), indices=same)
 
 
 def _stabilised(outputs: Sequence[Tensor]) -> Sequence[Tensor]:
