@@ -21,7 +21,9 @@ def at_points(name: str, rv: Tensor, drawn: Array, fitted: Array, points: Array)
     """
     problem = (
         f"The model does not hold the trees behind the draws of {name!r}, so it cannot predict at "
-        "new points. Pass the very model that was sampled, in the same Python process."
+        "new points. Pass the very model that was sampled, in the same Python process. "
+        "Sample it with `cores=2` or more, as pymc-bart keeps only the first of chains that run "
+        'in turn; or select that one with coords={"chain": [0]}.'
     )
     if not len(rv.owner.op.all_trees):
         raise ValueError(problem)
