@@ -44,8 +44,8 @@ def marginalised_occupancy_in_new_regions():
     return Case(model, made_up(model), predict, new="region", new_data=data)
 
 
-def local_level_state_space(later=0):
-    """At the fitted dates, the likelihood is of each week given the ones before."""
+def local_level(later):
+    """A state space model, and its case. The likelihood is of each week given the ones before."""
     from pymc_extras.statespace import structural
 
     parts = structural.LevelTrend(order=1, innovations_order=1, name="level")
@@ -68,19 +68,15 @@ def local_level_state_space(later=0):
         return np.hstack(means)[:, -later:], np.hstack(variances)[:, -later:]
 
     data = {"time": WEEKS[12 : 12 + later]} if later else None
-    return Case(model, made_up(model, 400), predict, "obs", new_data=data)
+    return space, Case(model, made_up(model, 400), predict, "obs", new_data=data)
 
 
 def state_space_at_the_fitted_dates():
-    return local_level_state_space()
+    return local_level(0)[1]
 
 
-def state_space_at_later_dates():
-    return local_level_state_space(3)
-
-
-def bart_at_new_points():
-    """Trees are flat beyond the fitted points, so a point out there is as the outermost one."""
+def sampled_trees(cores):
+    """Trees split at fitted points, so a new point has the value of the next fitted one."""
     from pymc_bart import BART
 
     x = np.linspace(0, 1, 30)
@@ -88,13 +84,17 @@ def bart_at_new_points():
     with pm.Model() as model:
         mean = BART("mean", pm.Data("x", x[:, None]), y, m=10)
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y, shape=mean.shape)
-        options = {"cores": 1, "progressbar": False, "compute_convergence_checks": False}
+        options = {"cores": cores, "progressbar": False, "compute_convergence_checks": False}
         trace = pm.sample(500, tune=100, chains=CHAINS, random_seed=1, **options)
 
     def predict(p):
         return p.mean[:, [29, 12, 0]], p.sigma**2
 
-    return Case(model, trace, predict, new_data={"x": [[1.5], [x[12]], [-1]]})
+    return Case(model, trace, predict, new_data={"x": [[0.99], [x[12]], [-1]]})
+
+
+def bart_at_new_points():
+    return sampled_trees(cores=2)
 
 
 def _marketing(weeks, **options):

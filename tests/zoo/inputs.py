@@ -70,6 +70,14 @@ def outcome_put_back_on_its_scale():
     return Case(model, made_up(model), predict, new_data={"x": NEW})
 
 
+def outcome_in_other_units():
+    with pm.Model() as model:
+        x, seen = pm.Data("x", X, dims="obs"), pm.Data("seen", Y, dims="obs")
+        z = pm.Normal("z", pm.Normal("b") * x, 0.5, observed=seen, dims="obs")
+        pm.Deterministic("y", 10 * z, dims="obs")
+    return Case(model, made_up(model), lambda p: (10 * p.b * NEW, 25), new_data={"x": NEW})
+
+
 def average_treatment_effect():
     with pm.Model() as model:
         x, treated = pm.Data("x", X), pm.Data("treated", np.arange(12) % 2)

@@ -247,7 +247,7 @@ def scan_over_innovations():
     def predict(p, time):
         return _autoregression(np.zeros(1), p.rho, np.c_[p.z, time(3)])[:, T:], 0.25
 
-    return Case(model, made_up(model, 400), predict, **LATER)
+    return Case(model, made_up(model), predict, **LATER)
 
 
 @slow
@@ -353,6 +353,7 @@ def adstock_by_scan():
     return Case(model, made_up(model), predict, new_data={"time": DATES[T : T + 3], "spend": later})
 
 
+@slow
 def scan_with_two_lags_in_a_panel():
     with _dated(shop=["a", "b"]) as model:
         rho, z = pm.Normal("rho", shape=2), pm.Normal("z", dims=("time", "shop"))

@@ -1,9 +1,12 @@
 """These packages hold PyMC back, so `.ci/ecosystem` gives them an environment of their own."""
 
+import pymc as pm
 import pytest
 
+import ppv
+from tests.helpers import assert_terms
 from tests.zoo import ecosystem
-from tests.zoo.runner import check, parameters
+from tests.zoo.runner import check, parameters, truth
 
 for package in ("pymc_extras", "pymc_bart", "pymc_marketing"):
     pytest.importorskip(package)
@@ -12,3 +15,35 @@ for package in ("pymc_extras", "pymc_bart", "pymc_marketing"):
 @pytest.mark.parametrize("build", parameters(ecosystem))
 def test_mean_and_terms_match_forward_simulation(build):
     check(build())
+
+
+def test_trees_of_chains_that_ran_in_turn():
+    case = ecosystem.sampled_trees(cores=1)
+    with pytest.raises(ValueError, match="`cores=2` or more"):
+        case.run()
+    case.options["coords"] = {"chain": [0]}
+    first = case.trace["posterior"].dataset.sel(chain=0)
+    variances = (
+        first["mean"].values[:, [29, 12, 0]].var(axis=0),
+        (first["sigma"].values ** 2).mean(),
+    )
+    assert_terms(case.run(), dict(zip(["parameters", "residual"], variances, strict=True)))
+
+
+@pytest.mark.slow
+def test_a_state_space_forecast_is_decomposed_from_its_own_draws():
+    space, case = ecosystem.local_level(later=3)
+    with pytest.raises(ValueError, match="simulate it, and decompose those draws without `model`"):
+        case.run()
+    case.trace["posterior"] = pm.compute_deterministics(
+        case.trace["posterior"].to_dataset(),
+        model=case.model,
+        merge_dataset=True,
+        progressbar=False,
+    )
+    options = {"random_seed": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
+    forecast = space.forecast(case.trace, periods=3, **options)
+    outcomes = forecast["forecast_observed"].squeeze("observed_state", drop=True)
+    result = ppv.decompose(case.trace, outcomes, by=[...])
+    terms = truth(case)[1].mean(axis=0)
+    assert_terms(result, dict(zip(["parameters", "residual"], terms, strict=True)))

@@ -36,7 +36,7 @@ def test_interval_leaves_a_tenth_in_each_tail(build):
 
 
 def test_a_dummy_outcome_is_not_passed_off_as_a_prediction():
-    case = inputs.outcome_put_back_on_its_scale()
+    case = inputs.outcome_in_other_units()
     case.options["new_data"]["seen"] = np.zeros(3)
     with pytest.raises(ValueError, match="leave them out of `new_data`"):
         case.run()
