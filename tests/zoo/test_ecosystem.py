@@ -38,7 +38,7 @@ def test_a_state_space_forecast_is_decomposed_from_its_own_draws():
     case.trace["posterior"] = pm.compute_deterministics(
         case.trace["posterior"].to_dataset(),
         model=case.model,
-        merge_dataset=True,
+        extend_dataset=True,
         progressbar=False,
     )
     options = {"random_seed": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}

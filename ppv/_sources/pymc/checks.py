@@ -112,7 +112,9 @@ def _check_prior_is_unchanged(prediction: Prediction, name: str) -> None:
             continue
         user = next(v for v in ancestors([rv]) if v.owner and value in v.owner.inputs)
         now = extension.inputs(user, view)[user.owner.inputs.index(value)]
-        if not extension.agree(now, extension.fitted(value)):
+        if not (
+            extension.agree(now, extension.fitted(value)) or extension.is_larger_inverse(value)
+        ):
             dims = [c.name for _, c in extension.changed(rv).values()] or graph.dims[name] or [name]
             raise ValueError(stale(name, causes, dims[0] or name))
 

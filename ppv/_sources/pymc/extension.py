@@ -418,6 +418,19 @@ class Extension:
         joined, kept = (self.value(tensor, {**view, axis: s}) for s in (change.joined, change.kept))
         self.check_prefix(joined, kept, tensor, axis)
 
+    def is_larger_inverse(self, cov: Tensor) -> bool:
+        """Whether `cov` comes from a precision matrix, and begins with the fitted covariance.
+
+        More levels change the precisions of the fitted ones even where they leave them as they are.
+        """
+        if operation(uncopied(cov, ["DimShuffle"])) != "MatrixInverse":
+            return False
+        changed = self.changed(cov)
+        found = self.value(cov, {**self.asked, **{axis: c.joined for axis, c in changed.values()}})
+        for place, (_, change) in changed.items():
+            found = picked(found, change.kept.places, place)
+        return self.agree(found, self.fitted(cov))
+
     def check_prefix(self, joined: Tensor, kept: Tensor, like: Tensor, axis: Axis) -> None:
         """Raise unless adding levels leaves the fitted ones as they were."""
         change = self.changes.by_axis[axis]

@@ -240,7 +240,8 @@ class Redrawing:
         mean, cov = rv.owner.op.dist_params(rv.owner)[-2:]
         joined = extension.value(cov, {**view, axis: both})
         # A CAR field follows its own density, whose covariance shifts as neighbours are added.
-        if operation(uncopied(cov, ["DimShuffle"])) != "Vectorised":
+        is_field = operation(uncopied(cov, ["DimShuffle"])) == "Vectorised"
+        if not is_field and not extension.is_larger_inverse(cov):
             extension.check_prefix(joined, extension.value(cov, past), cov, axis)
         gap = known - extension.value(mean, past)
         batch = [self.length(rv, place, view) for place in range(rv.ndim - 1)]
