@@ -1,12 +1,13 @@
 """These packages hold PyMC back, so `.ci/ecosystem` gives them an environment of their own."""
 
+import numpy as np
 import pymc as pm
 import pytest
 
 import ppv
 from tests.helpers import assert_terms
 from tests.zoo import ecosystem
-from tests.zoo.runner import check, parameters, truth
+from tests.zoo.runner import ERRORS, check, parameters, truth
 
 for package in ("pymc_extras", "pymc_bart", "pymc_marketing"):
     pytest.importorskip(package)
@@ -45,5 +46,6 @@ def test_a_state_space_forecast_is_decomposed_from_its_own_draws():
     forecast = space.forecast(case.trace, periods=3, **options)
     outcomes = forecast["forecast_observed"].squeeze("observed_state", drop=True)
     result = ppv.decompose(case.trace, outcomes, by=[...])
-    terms = truth(case)[1].mean(axis=0)
-    assert_terms(result, dict(zip(["parameters", "residual"], terms, strict=True)))
+    mean, terms = (values.mean(axis=0) for values in truth(case))
+    assert np.all(abs(result.mean - mean) <= ERRORS * np.sqrt(result.total / outcomes[..., 0].size))
+    assert np.all(abs(result.variance - terms) <= ERRORS * result.mcse)
