@@ -24,11 +24,10 @@ def check_indices(prediction: Prediction) -> None:
     """NumPy would count a negative index from the end, and pandas marks an unknown label so."""
     model, graph = prediction.model, prediction.graph
     extension, target = model.extension, graph.variables[prediction.name]
-    for _, index in model.axes.looked_up(
-        value_ancestors(
-            target, stops=set(map(graph.variables.get, prediction.from_trace)) - {target}
-        )
-    ):
+    stops = set(map(graph.variables.get, prediction.from_trace)) - {target}
+    # An index that is computed from the rows' own numbers holds no labels.
+    tensors = [t for t in value_ancestors(target, stops) if not model.axes.shifted(t)]
+    for _, index in model.axes.looked_up(tensors):
         index = uncopied(index, ["Cast", "DimShuffle", "ScalarFromTensor"])
         name = graph.names.get(index)
         if not (
@@ -76,19 +75,6 @@ def check_new(prediction: Prediction) -> None:
             raise ValueError(
                 f"`new` names {name!r}, but {prediction.name!r} uses no new level of it."
             )
-
-
-def check_held(prediction: Prediction) -> None:
-    """Raise if the target merely restates an outcome, whose given values are then a dummy."""
-    if prediction.model.held and not (
-        prediction.from_trace or random_parts(prediction.moments, ())
-    ):
-        name = min(prediction.model.held)
-        raise ValueError(
-            f"{prediction.name!r} follows from the new values of {name!r} alone, so nothing about "
-            f"it is uncertain. If those are a placeholder, leave them out of `new_data`; or, after "
-            f"`pm.set_data`, pass new={name!r} to simulate it."
-        )
 
 
 def check_kept(prediction: Prediction, data: NewData) -> None:

@@ -71,7 +71,6 @@ class ModelReader:
         checks.check_not_given_away(prediction)
         self.randomness = Randomness(prediction, prediction.moments)
         checks.check_new(prediction)
-        checks.check_held(prediction)
         checks.check_kept(prediction, data)
         # In an average, an entry that one model has no use for may serve another.
         if not request.factors:
