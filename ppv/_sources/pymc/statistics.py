@@ -35,9 +35,9 @@ class Statistics:
         if not (is_arithmetic or self.valued(summary)) or not is_array(summary):
             return False
         own, theirs = self.axes.spans(summary), self.axes.spans(user)
-        lost = (
-            self.valued(summary) | self.sized(summary) if is_arithmetic else self.valued(summary)
-        ) - own
+        # A count that turns the user's own sum into a mean goes with that sum.
+        counted = self.sized(summary) - (self.valued(user) - theirs) if is_arithmetic else set()
+        lost = (self.valued(summary) | counted) - own
         if not lost:
             return False
         if own & self.rows:
