@@ -47,7 +47,7 @@ type View = Mapping[Axis, Span]
 # A view has this entry while it is that of an index, whose numbers are positions and not values.
 INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
 # These place a summary beside the rows, or start from it, and do not apply it to each.
-ASSEMBLING = {"Join", "MakeVector", "IncSubtensor", "Scan", "Shape"}
+ASSEMBLING = {"Join", "MakeVector", "Scan", "Shape"}
 
 
 class RevisionError(ValueError):
@@ -112,7 +112,9 @@ class Extension:
 
     def inputs(self, tensor: Tensor, view: View) -> list[Tensor]:
         """The inputs of `tensor` over a view, with each statistic at its fitted value."""
-        applies = operation(tensor) not in ASSEMBLING
+        name = operation(tensor)
+        fills_some_rows = name == "IncSubtensor" and self.changes.rows & self.axes.links(tensor)
+        applies = name not in ASSEMBLING and not fills_some_rows
         return [
             self._statistic(value, view)
             if applies and self.statistics.is_broadcast(value, tensor)
