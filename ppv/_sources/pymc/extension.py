@@ -48,6 +48,8 @@ type View = Mapping[Axis, Span]
 INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
 # These place a summary beside the rows, or start from it, and do not apply it to each.
 ASSEMBLING = {"Join", "MakeVector", "Scan", "Shape"}
+# With these, a level is set beside one before it, as in a lag or a difference.
+SHIFTS = {"Subtensor", "IncSubtensor", "Join"}
 
 
 class RevisionError(ValueError):
@@ -382,9 +384,8 @@ class Extension:
                 self._check_complete(tensor, view)
             return plain()
         is_matrix = name in MATRICES or name == "Vectorised"
-        continues = (
-            change.labelled and change.stepwise and not change.objection and name in SEQUENCES
-        )
+        is_in_order = change.labelled and change.stepwise and not change.objection
+        continues = is_in_order and (name in SEQUENCES | SHIFTS or self.axes.shifted(tensor))
         if (is_matrix and self.axes.of(tensor).count(axis) > 1) or not (is_seen or continues):
             return plain()
         latent = set(self.graph.roots([tensor])) & set(self.axes.variables_on(axis))
