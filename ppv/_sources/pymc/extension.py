@@ -27,6 +27,7 @@ from ppv._sources.pymc.graph import shared_like
 from ppv._sources.pymc.new_data import NewData
 from ppv._sources.pymc.operations import (
     Tensor,
+    indexed_axes,
     is_array,
     is_distribution,
     is_row_number,
@@ -179,7 +180,7 @@ class Extension:
         if tensor in self.graph.names or (is_array(tensor) and is_distribution(tensor)):
             return self.random(tensor, {axis: view[axis] for axis in self.asked})
         if is_array(tensor):
-            for axis in self.axes.links(tensor) & view.keys():
+            for axis in (self.axes.links(tensor) & view.keys()) - self._filled(tensor, view):
                 change = self.changes.by_axis[axis]
                 whole = view[axis] in (change.joined, change.kept, change.appended)
                 is_square = self.axes.of(tensor).count(axis) > 1
@@ -199,6 +200,27 @@ class Extension:
                 raise
         self._check_continues(tensor, view, axis)
         return self._continued(tensor, view, axis)
+
+    def _filled(self, tensor: Tensor, view: View) -> set[Axis]:
+        """The axes that a new index fills, as in `totals[s].inc(x)`, among the levels asked for."""
+        if operation(tensor) != "AdvancedIncSubtensor":
+            return set()
+        found, inputs, changed = set(), tensor.owner.inputs, self.changed(tensor)
+        for place, entry in indexed_axes(tensor, 2):
+            if place not in changed or isinstance(entry, slice) or inputs[entry].dtype == "bool":
+                continue
+            axis, change = changed[place]
+            if change.is_positional or not self.is_given(inputs[entry]):
+                continue
+            if view[axis] is change.asked:
+                found.add(axis)
+            elif not np.array_equal(change.places, np.arange(len(change.places))):
+                raise ValueError(
+                    f"The model adds up rows by {change.name!r}, and needs the totals of levels "
+                    f"that were not asked for. Give new_data[{change.name!r}] the fitted labels "
+                    "and then the new ones, with the rows of them all."
+                )
+        return found
 
     def rebuilt(self, tensor: Tensor, view: View) -> Tensor:
         """The operation that makes `tensor`, applied to its inputs over the view."""
