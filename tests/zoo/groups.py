@@ -456,3 +456,113 @@ def shapley_of_a_group_and_the_parameters():
     data = {"site": ["e", "b"], "s": [0, 1], "x": 1}
     options = {"new": "z", "by": ["z", ...], "verb": ppv.shapley}
     return Case(model, made_up(model), predict, new_data=data, **options)
+
+
+def repeated_for_each_visit():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        u = pm.Normal("u", pm.Normal("a"), 0.7, dims="site")
+        pm.Normal("y", pt.repeat(u, 3) + pt.tile(pm.Normal("v", shape=3), 4), 0.5, observed=Y)
+
+    def predict(p, site):
+        return (np.repeat(p.a + 0.7 * site(4), 3, axis=1) + np.tile(p.v, 4)).sum(axis=1), 3
+
+    return Case(model, made_up(model), predict, new="site", contrast="sum")
+
+
+def index_that_counts_from_one():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, u = pm.Data("s", INDEX + 1), pm.Normal("u", pm.Normal("a"), 0.7, dims="site")
+        pm.Normal("y", u[s - 1], 0.5, observed=Y, shape=s.shape)
+
+    def predict(p, site):
+        return np.c_[p.u[:, 2], p.a + 0.7 * site()], 0.25
+
+    data = {"site": ["e", "c"], "s": [2, 1]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def lookup_of_a_lookup():
+    with pm.Model(coords={"school": ["A", "B"], "room": list("abcd")}) as model:
+        school_of, r = pm.Data("school_of", [0, 0, 1, 1], dims="room"), pm.Data("r", INDEX)
+        u, v = pm.Normal("u", dims="school"), pm.Normal("v", 0, 0.6, dims="room")
+        pm.Normal("y", u[school_of[r]] + v[r], 0.5, observed=Y, shape=r.shape)
+
+    def predict(p, school, room):
+        u = np.c_[p.u[:, 1], school(), p.u[:, 0]]
+        return u + np.c_[0.6 * room(2), p.v[:, 0]], 0.25
+
+    data = {"school": ["B", "C", "A"], "room": list("efa"), "school_of": [0, 1, 2], "r": [0, 1, 2]}
+    return Case(model, made_up(model), predict, new=["school", "room"], new_data=data)
+
+
+def some_fitted_rooms_with_their_schools():
+    with pm.Model(coords={"school": ["A", "B"], "room": list("abcd")}) as model:
+        school_of, r = pm.Data("school_of", [0, 0, 1, 1], dims="room"), pm.Data("r", INDEX)
+        level = pm.Normal("u", dims="school")[school_of] + pm.Normal("v", dims="room")
+        pm.Normal("y", level[r], 0.5, observed=Y, shape=r.shape)
+
+    def predict(p):
+        return p.u[:, [1, 0]] + p.v[:, [3, 1]], 0.25
+
+    return Case(model, made_up(model), predict, new_data={"room": ["d", "b"], "r": [0, 1]})
+
+
+def spread_of_the_fitted_and_unseen():
+    with _intercepts(list("abcd")) as model:
+        pm.Deterministic("spread", model["u"].std())
+
+    def predict(p, site):
+        return (p.tau * np.c_[p.z[:, :2], site()]).std(axis=1), 0
+
+    options = {"new": "site", "new_data": {"site": ["a", "b", "e"]}}
+    return Case(model, made_up(model), predict, "spread", **options)
+
+
+def totals_by_group_as_the_outcome():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, x = pm.Data("s", INDEX), pm.Data("x", X)
+        totals = pt.zeros(model.dim_lengths["site"])[s].inc(pm.Normal("b") * x)
+        pm.Normal("y", totals + pm.Normal("u", dims="site"), 0.5, observed=Y[:4], dims="site")
+
+    def predict(p, site):
+        return p.b * [4, 3] + np.c_[site(), p.u[:, 1]], 0.25
+
+    data = {"site": ["e", "b"], "s": [0, 1, 0], "x": [1, 3, 3]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def mean_of_the_items_in_each_basket():
+    with pm.Model() as model:
+        x = pm.Data("x", noise(12, 3))
+        pm.Normal("y", pt.tanh(pm.Normal("b") * x).mean(axis=1), 0.5, observed=Y, shape=x.shape[0])
+    x = noise(2, 5)
+
+    def predict(p):
+        return np.tanh(p.b[..., None] * x).mean(axis=2), 0.25
+
+    return Case(model, made_up(model), predict, new_data={"x": x})
+
+
+def group_added_for_the_forecast():
+    with _intercepts(list("abcd"), centred=True) as model:
+        trace = made_up(model)
+        u = pm.Normal("another", model["a"], model["tau"])
+        pm.Normal("later", u + 2 * model["b"], model["sigma"])
+
+    def predict(p, another):
+        return p.a + p.tau * another() + 2 * p.b, p.sigma**2
+
+    return Case(model, trace, predict, "later", new="another")
+
+
+def truncated_effects():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, u = pm.Data("s", INDEX), pm.TruncatedNormal("u", pm.Normal("a"), 1, lower=0, dims="site")
+        pm.Poisson("y", u[s], observed=INDEX, shape=s.shape)
+
+    def predict(p, site):
+        rate = np.c_[p.a - special.ndtri(site.uniform() * special.ndtr(p.a)), p.u[:, 1]]
+        return rate, rate
+
+    data = {"site": ["e", "b"], "s": [0, 1]}
+    return Case(model, made_up(model, u=np.exp), predict, new="site", new_data=data)

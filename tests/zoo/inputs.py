@@ -370,3 +370,83 @@ def a_column_picked_in_each_row():
 
     new = 3 * noise(3, 2)
     return _regression(feature, new.max(axis=1) + new[:, 1], noise(12, 2), new)
+
+
+def share_of_rows_below():
+    return _regression(lambda x: x - (x < 3).mean(), NEW - (X < 3).mean())
+
+
+def centred_by_a_masked_sum():
+    return _regression(lambda x: x - (x * (x > 3)).sum() / (x > 3).sum(), NEW - X[X > 3].mean())
+
+
+def scaled_by_the_sample_deviation():
+    return _regression(lambda x: x / x.std(ddof=1), NEW / X.std(ddof=1))
+
+
+def scaled_by_the_root_of_the_size():
+    return _regression(lambda x: x / pt.sqrt(x.size), NEW / np.sqrt(12))
+
+
+def centred_on_the_mean_of_a_whole_matrix():
+    x, new = noise(12, 2), 3 * noise(3, 2)
+    expected = ((new - x.mean()) / x.std()).sum(axis=1)
+    return _regression(lambda x: ((x - x.mean()) / x.std()).sum(axis=1), expected, x, new)
+
+
+def one_column_centred_in_place():
+    x, new = noise(12, 2), 3 * noise(3, 2)
+    expected = new.sum(axis=1) - x[:, 0].mean()
+    return _regression(lambda x: x[:, 0].inc(-x[:, 0].mean()).sum(axis=1), expected, x, new)
+
+
+def whitened_columns():
+    def feature(x):
+        root = pt.linalg.cholesky(x.T @ x / x.shape[0])
+        return pt.linalg.solve_triangular(root, x.T, lower=True).sum(axis=0)
+
+    x, new = noise(12, 2), 3 * noise(3, 2)
+    expected = np.linalg.solve(np.linalg.cholesky(x.T @ x / 12), new.T).sum(axis=0)
+    return _regression(feature, expected, x, new)
+
+
+def gaps_filled_with_the_mean():
+    def feature(x):
+        return pt.switch(x < 0, x[x >= 0].mean(), x)
+
+    return _regression(feature, [X[X >= 0].mean(), 2], new=[-1, 2])
+
+
+def effect_on_the_treated():
+    with pm.Model() as model:
+        x, treated = pm.Data("x", X), pm.Data("treated", np.arange(12) % 2)
+        effect = pm.Normal("b") * (x - x.mean())
+        pm.Normal("y", effect * treated, 0.5, observed=Y, shape=x.shape)
+        pm.Deterministic("att", effect[pt.eq(treated, 1)].mean())
+
+    def predict(p):
+        return p.b * (NEW[1:].mean() - X.mean()), 0
+
+    return Case(model, made_up(model), predict, "att", new_data={"x": NEW, "treated": [0, 1, 1]})
+
+
+def nonlinear_term_centred_for_each_draw():
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        curve = pt.tanh(pm.Normal("b") * x)
+        pm.Normal("y", (curve - curve.mean()) / curve.std(), 0.5, observed=Y, shape=x.shape)
+
+    def predict(p):
+        old = np.tanh(p.b * X)
+        return (np.tanh(p.b * NEW) - old.mean(1, keepdims=True)) / old.std(1, keepdims=True), 0.25
+
+    return Case(model, made_up(model, b=near(0.3)), predict, new_data={"x": NEW})
+
+
+def kernel_basis_on_the_fitted_points():
+    with pm.Model() as model:
+        x = pm.Data("x", X)
+        basis = pt.exp(-((x[:, None] - pt.linspace(x.min(), x.max(), 3)) ** 2) / 8)
+        pm.Normal("y", basis @ pm.Normal("b", shape=3), 0.5, observed=Y, shape=x.shape)
+    basis = np.exp(-((NEW[:, None] - np.linspace(X.min(), X.max(), 3)) ** 2) / 8)
+    return Case(model, made_up(model), lambda p: (p.b @ basis.T, 0.25), new_data={"x": NEW})

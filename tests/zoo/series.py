@@ -540,3 +540,123 @@ def adstock_by_rolling():
         return sum(decay**lag * pt.roll(x, lag) * (t >= lag) for lag in (1, 2)) + x
 
     return _carried_over(carry)
+
+
+def change_from_the_day_before():
+    with _dated() as model:
+        level = pm.GaussianRandomWalk("level", pm.Normal("drift"), 1, init_dist=START, dims="time")
+        pm.Normal("y", level, 0.5, observed=Y, dims="time")
+        pm.Deterministic("change", pt.diff(pt.concatenate([pt.zeros(1), level])), dims="time")
+    return Case(model, made_up(model), lambda p, time: (p.drift + time(3), 0), "change", **LATER)
+
+
+def last_state_and_peak():
+    with _dated() as model:
+        level = pm.GaussianRandomWalk("level", 0, 1, init_dist=START, dims="time")
+        pm.Normal("y", level, 0.5, observed=Y, dims="time")
+        pm.Deterministic("summary", pt.stack([level[-1], level.max()]))
+
+    def predict(p, time):
+        level = p.level[:, -1:] + time(3).cumsum(1)
+        return np.c_[level[:, -1], level.max(axis=1)], 0
+
+    return Case(model, made_up(model), predict, "summary", **LATER)
+
+
+def walk_pinned_at_its_first_state():
+    with _dated() as model:
+        level = pm.GaussianRandomWalk("level", 0, 1, init_dist=START, dims="time")
+        pm.Normal("y", level - level[0], 0.5, observed=Y, dims="time")
+
+    def predict(p, time):
+        return p.level[:, -1:] - p.level[:, :1] + time(3).cumsum(1), 0.25
+
+    return Case(model, made_up(model), predict, **LATER)
+
+
+def first_step_with_a_scale_of_its_own():
+    with _dated() as model:
+        z = pm.Normal("z", dims="time")
+        steps = pt.set_subtensor((0.3 * z)[0], 5 * z[0])
+        pm.Normal("y", steps.cumsum(), 0.5, observed=Y, dims="time")
+
+    def predict(p, time):
+        return 5 * p.z[:, :1] + 0.3 * np.c_[p.z[:, 1:], time(3)].cumsum(1)[:, -3:], 0.25
+
+    return Case(model, made_up(model), predict, **LATER)
+
+
+def walk_with_uneven_steps():
+    gaps = np.exp(noise(T))
+    with _dated() as model:
+        steps = pm.Normal("z", 0, pt.sqrt(pm.Data("gap", gaps, dims="time")), dims="time")
+        pm.Normal("y", steps.cumsum(), 0.5, observed=Y, dims="time")
+
+    def predict(p, time):
+        return p.z.sum(axis=1, keepdims=True) + (time(3) * [1, 2, 3]).cumsum(1), 0.25
+
+    data = {"time": DATES[T : T + 3], "gap": [1, 4, 9]}
+    return Case(model, made_up(model), predict, new="time", new_data=data)
+
+
+def trend_by_linspace():
+    with _dated() as model:
+        count = model.dim_lengths["time"]
+        pm.Normal("y", pm.Normal("b") * pt.arange(count) / count, 0.5, observed=Y, dims="time")
+    data = {"time": DATES[[10, 14]]}
+    return Case(model, made_up(model), lambda p: (p.b * [1, 1.4], 0.25), new_data=data)
+
+
+def cumulative_dose():
+    dose = np.exp(noise(T))
+    with _dated() as model:
+        total = pm.Data("dose", dose, dims="time").cumsum()
+        pm.Normal("y", pm.Normal("b") * total / total[-1], 0.5, observed=Y, dims="time")
+
+    def predict(p):
+        return p.b * (1 + np.array([5, 11]) / dose.sum()), 0.25
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[10:12], "dose": [5, 6]})
+
+
+def switchpoint():
+    years = np.arange(2000, 2000 + T)
+    with pm.Model() as model:
+        year, switch = pm.Data("year", years), pm.DiscreteUniform("switch", 2000, 2009)
+        rate = pt.switch(switch >= year, pm.Exponential("early", 1), pm.Exponential("late", 1))
+        pm.Poisson("y", rate, observed=np.arange(T), shape=year.shape)
+
+    def predict(p):
+        rate = np.where(p.switch >= [2004, 2020], p.early, p.late)
+        return rate, rate
+
+    trace = made_up(model, switch=lambda values: 2004 + np.sign(values - values.mean()).astype(int))
+    return Case(model, trace, predict, new_data={"year": [2004, 2020]})
+
+
+def counts_that_feed_on_their_past():
+    """The outcome enters its own rate, so only the next count follows from the data."""
+    counts = np.arange(T)
+    with _dated() as model:
+        seen = pm.Data("seen", counts, dims="time")
+        past = pt.concatenate([pt.zeros(1), seen.cumsum()[:-1]])
+        pm.Poisson("y", 1 + pm.HalfNormal("b") * past, observed=seen, dims="time")
+
+    def predict(p):
+        return (1 + p.b * counts.sum(),) * 2
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[[T]], "seen": [0]})
+
+
+def walks_for_each_shop_looked_up_by_rows():
+    with _dated(shop=["a", "b"]) as model:
+        t, s = pm.Data("t", np.arange(20) % T), pm.Data("s", np.arange(20) // T)
+        level = pm.Normal("z", 0, 0.5, dims=("time", "shop")).cumsum(axis=0)
+        pm.Normal("y", level[t, s], 0.5, observed=noise(20), shape=t.shape)
+
+    def predict(p, time):
+        level = np.concatenate([p.z, 0.5 * time(2, 2)], axis=1).cumsum(1)
+        return level[:, [11, 4, 10], [1, 0, 1]].sum(axis=1), 0.75
+
+    data = {"time": DATES[:12], "t": [11, 4, 10], "s": [1, 0, 1]}
+    return Case(model, made_up(model), predict, new="time", new_data=data, contrast="sum")

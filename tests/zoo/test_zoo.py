@@ -1,5 +1,4 @@
 import numpy as np
-import pymc as pm
 import pytest
 
 from tests.zoo import fields, groups, inputs, outcomes, series
@@ -38,10 +37,7 @@ def test_interval_leaves_a_tenth_in_each_tail(build):
 def test_a_dummy_outcome_is_not_passed_off_as_a_prediction():
     case = inputs.outcome_in_other_units()
     case.options["new_data"]["seen"] = np.zeros(3)
-    with pytest.raises(ValueError, match="leave them out of `new_data`"):
+    with pytest.raises(ValueError, match="make them NaN"):
         case.run()
-    pm.set_data(case.options.pop("new_data"), model=case.model)
-    with pytest.raises(ValueError, match="pass new='z'"):
-        case.run()
-    case.options |= {"new": "z", "by": [...]}
+    case.options["new_data"]["seen"] = np.full(3, np.nan)
     check(case)
