@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from scipy import special, stats
 
 import ppv
-from tests.zoo.runner import Case, made_up, near, noise
+from tests.zoo.runner import Case, made_up, near, noise, slow
 
 INDEX, X, Y = np.arange(12) % 4, noise(12), noise(12, 1).ravel()
 
@@ -99,6 +99,7 @@ def offset_before_the_parameters():
     return Case(model, made_up(model), predict, **options)
 
 
+@slow
 def shapley_of_coefficients():
     with pm.Model() as model:
         a, b, c = pm.Normal("a"), pm.Normal("b"), pm.Normal("c")

@@ -90,6 +90,7 @@ def multivariate_walk():
     return Case(model, made_up(model), predict, **LATER)
 
 
+@slow
 def student_volatility():
     with _dated() as model:
         step = pm.StudentT.dist(nu=9, sigma=pm.HalfNormal("sigma"))

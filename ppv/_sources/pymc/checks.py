@@ -10,6 +10,7 @@ from ppv._sources.pymc.operations import (
     Tensor,
     is_array,
     is_random,
+    is_row_number,
     random_parts,
     uncopied,
     value_ancestors,
@@ -36,7 +37,7 @@ def check_indices(prediction: Prediction) -> None:
             continue
         if name in graph.data:
             new, old = extension.data.values[name], index.get_value(borrow=True)
-        elif not index.ndim:
+        elif not index.ndim or is_row_number(index):
             continue
         else:
             new, old = extension.evaluate(
