@@ -61,7 +61,7 @@ def stan_files(folder: Path, width: int) -> list[Path]:
 
 def timed(work: str, paths: list[Path], request: list[str], peer: str, code: str) -> Row:
     return {
-        "File": f"{work} ({sum(path.stat().st_size for path in paths) / 2**20:.2g} MB)",
+        "File": f"{work} ({sum(path.stat().st_size for path in paths) / 2**20:.3g} MB)",
         "`ppv.read`": duration(process("import sys, ppv; ppv.read(sys.argv[1:])", *paths)),
         "`ppv decompose`": duration(process(COMMAND, "decompose", *paths, *request)),
         "Peer, reading only": f"{peer}: {duration(process(f'import sys; {code}', *paths))}",
@@ -76,6 +76,10 @@ def rows() -> Iterator[Row]:
             code = f"import pandas; pandas.read_csv(sys.argv[1], **{style})"
             work = f"CSV, {size:,} rows" + (", decimal commas" if style else "")
             yield timed(work, [path], request, "pandas", code)
+        wide = pd.DataFrame(np.random.default_rng(0).normal(size=(4000, 3000)).round(6))
+        pd.concat([draws(4000), wide.add_prefix("z.")], axis=1).to_csv(path, index=False)
+        code = "import pandas; pandas.read_csv(sys.argv[1])"
+        yield timed("CSV, 3,010 columns", [path], request, "pandas", code)
         draws(10**6).to_parquet(path := folder / "draws.parquet")
         code = "import pandas; pandas.read_parquet(sys.argv[1])"
         yield timed("Parquet, 1,000,000 rows", [path], request, "pandas", code)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ppv._estimators.estimate import Array
 
@@ -50,6 +51,10 @@ def cells(factors: Sequence[Factor], size: int) -> Array:
 
 
 def _factor(column: Array) -> Factor:
-    numeric = column.dtype.kind in "biuf"
-    levels, codes = np.unique(column if numeric else column.astype(str), return_inverse=True)
-    return Factor(codes, len(levels), column.astype(float) if numeric else None)
+    if column.dtype.kind in "biuf":
+        levels, codes = np.unique(column, return_inverse=True)
+        return Factor(codes, len(levels), column.astype(float))
+    # Hashing first leaves only the distinct labels to be spelt out and sorted.
+    first, labels = pd.factorize(column)
+    levels, codes = np.unique(labels.astype(str), return_inverse=True)
+    return Factor(codes[first], len(levels), None)

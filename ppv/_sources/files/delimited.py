@@ -22,6 +22,8 @@ from ppv._sources.files.tables import Cells, Settings
 SEPARATORS = ";\t|,"
 # Enough cells to show a decimal mark, however wide the rows.
 SAMPLE_CELLS = 2000
+# With this as its decimal mark, pandas converts whole numbers and leaves the rest as text.
+NO_MARK = "\x01"
 COMMENT = re.compile(r'\n"?#.*')
 DAMAGED = (EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
@@ -67,21 +69,21 @@ def cells(text: str, settings: Settings, path: Path) -> Cells:
 
     shown = marks(islice((cell for row in body for cell in row), SAMPLE_CELLS))
     decimal = settings.decimal or (shown.pop() if len(shown) == 1 else None)
-    typed = decimal not in (None, separator) and not lists_models(header, settings.columns)
+    decimal = None if decimal == separator else decimal
+    models = lists_models(header, settings.columns)
     width = max(map(len, [header, *body]))
     # Empty lines take the place of what is not data, so that every row keeps its line number.
-    below = _without_comments(
-        "".join(["\n", *text.split("\n", start)[start:]]), separator, len(header)
-    )
-    blank = separator.join(['""'] * width)
+    above = re.match(rf"(.*\n){{{start}}}", text).end() - 1  # type: ignore[union-attr]
+    below = _without_comments(text[above:], separator, len(header))
+    blank = separator.join(['""'] * width) + "\n" * (start - 1)
     try:
         frame = pd.read_csv(
-            io.BytesIO((blank + "\n" * (start - 1) + below).encode()),
+            io.BytesIO(blank.encode() + below.encode()),
             sep=separator if separator != " " else r"\s+",
             header=None,
             names=range(width),
-            dtype=None if typed else object,
-            decimal=decimal if typed and decimal else ".",
+            dtype=object if models else None,
+            decimal=decimal or NO_MARK,
             keep_default_na=False,
             na_values=[""],
             skipinitialspace=True,
@@ -95,7 +97,7 @@ def cells(text: str, settings: Settings, path: Path) -> Cells:
             "close every quote. With decimal commas, separate the columns with semicolons."
         ) from None
     frame.index += 1
-    return Cells(header, frame, decimal if typed else None)
+    return Cells(header, frame, None if models else decimal)
 
 
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -42,7 +43,7 @@ def to_frame(cells: Cells, settings: Settings, path: Path) -> pd.DataFrame:
     frame = _named(cells, settings, path)
     models = lists_models(list(frame), settings.columns)
     used = [n for n in frame if (n in MOMENTS if models else is_wanted(n, settings.columns))]
-    texts = [name for name in frame if _is_text(frame[name])]
+    texts = _texts(frame)
     measured = [
         n for n in texts if n in used and (models or _is_measured(frame[n], bool(settings.columns)))
     ]
@@ -51,11 +52,22 @@ def to_frame(cells: Cells, settings: Settings, path: Path) -> pd.DataFrame:
     shown = set().union(*own.values(), cells.decimal or ())
     if not shown and not models:
         shown = numbers.marks(cell for name in texts for cell in _strings(frame[name]))
-    for name in measured:
-        decimal = settings.decimal or _decimal(frame[name], own[name] or shown, path)
-        frame[name] = _converted(frame[name], decimal, path, models or bool(settings.columns))
-    for name in frame.columns.difference(measured):
-        frame[name] = _labels(frame[name], settings.decimal or min(shown, default="."))
+    changed = {
+        name: _converted(
+            frame[name],
+            settings.decimal or _decimal(frame[name], own[name] or shown, path),
+            path,
+            needed=models or bool(settings.columns),
+        )
+        for name in measured
+    }
+    decimal = settings.decimal or min(shown, default=".")
+    changed |= {name: _labels(frame[name], decimal) for name in texts if name not in changed}
+    first = frame.select_dtypes(float).iloc[0]
+    changed |= {name: _whole(frame[name]) for name in first.index[first % 1 == 0]}
+    frame = pd.concat(
+        [frame.drop(columns=list(changed)), pd.DataFrame(changed, frame.index)], axis=1
+    )[list(frame)]
     if models or settings.columns:
         _check_filled(frame[used], path)
     if not settings.exact_labels:
@@ -67,7 +79,7 @@ def to_frame(cells: Cells, settings: Settings, path: Path) -> pd.DataFrame:
 def _named(cells: Cells, settings: Settings, path: Path) -> pd.DataFrame:
     """The rows that hold something, in the columns that have a name."""
     rows, header = cells.rows.dropna(how="all"), list(cells.header)
-    if texts := [place for place in rows if _is_text(rows[place])]:
+    if texts := _texts(rows):
         rows = rows.copy()
         for place in texts:
             rows[place] = _stripped(rows[place])
@@ -94,8 +106,8 @@ def _named(cells: Cells, settings: Settings, path: Path) -> pd.DataFrame:
     return rows[places].set_axis(names, axis=1)
 
 
-def _is_text(column: pd.Series) -> bool:
-    return column.dtype == object or isinstance(column.dtype, pd.StringDtype)
+def _texts(frame: pd.DataFrame) -> list[Any]:
+    return [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
 
 
 def _stripped(column: pd.Series) -> pd.Series:
@@ -164,8 +176,6 @@ def _whole(values: pd.Series) -> pd.Series:
 
 def _labels(column: pd.Series, decimal: str) -> pd.Series:
     """Text stays text, unless it is all numbers and each has one spelling, as years do."""
-    if not _is_text(column):
-        return _whole(column)
     levels = pd.Series(column.unique(), dtype=object)
     if levels.map(str).str.lower().isin(["true", "false"]).all():
         return column.map(str).str.lower() == "true"
