@@ -68,9 +68,15 @@ class Statistics:
             for value in value_inputs(tensor):
                 found |= self.valued(value)
             for place, index in lookups(tensor).items():
-                if getattr(inputs[index], "ndim", 0):
-                    found -= {self.axes.of(inputs[0])[place]} - self.valued(inputs[index])
+                axis = self.axes.of(inputs[0])[place]
+                if getattr(inputs[index], "ndim", 0) and not self._is_subset(axis, inputs[index]):
+                    found -= {axis} - self.valued(inputs[index])
         return frozenset(found)
+
+    def _is_subset(self, axis: Axis | None, index: Tensor) -> bool:
+        """Whether a fixed index singles out some of the outcome's rows, as `x[baseline]` does."""
+        is_fixed = isinstance(index, Constant) and self.outcome_axes.isdisjoint(self.axes.of(index))
+        return is_fixed and axis in self.outcome_axes
 
     def _sized(self, tensor: Tensor) -> frozenset[Axis]:
         """The rows whose number `tensor` is made from."""
