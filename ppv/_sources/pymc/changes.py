@@ -75,6 +75,11 @@ class Change:
         return np.array_equal(self.places, np.arange(self.fitted))
 
     @cached_property
+    def is_numbered_in_order(self) -> bool:
+        """Whether each level has the same number among those asked for as among all."""
+        return np.array_equal(self.places, np.arange(len(self.places)))
+
+    @cached_property
     def is_all_new(self) -> bool:
         return bool(self.places.min() >= self.fitted)
 

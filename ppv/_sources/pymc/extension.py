@@ -12,6 +12,7 @@ operations act level by level, and pass the view on to their inputs. Two kinds d
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from itertools import permutations
 
 import numpy as np
 import pytensor
@@ -214,7 +215,7 @@ class Extension:
                 continue
             if view[axis] is change.asked:
                 found.add(axis)
-            elif not np.array_equal(change.places, np.arange(len(change.places))):
+            elif not change.is_numbered_in_order:
                 raise ValueError(
                     f"The model adds up rows by {change.name!r}, and needs the totals of levels "
                     f"that were not asked for. Give new_data[{change.name!r}] the fitted labels "
@@ -224,6 +225,7 @@ class Extension:
 
     def rebuilt(self, tensor: Tensor, view: View) -> Tensor:
         """The operation that makes `tensor`, applied to its inputs over the view."""
+        self._check_dummies(tensor)
         picks = self._lookups(tensor, view)
         inputs = self.inputs(tensor, view) if picks is None else picks
         axes = self.axes.of(tensor)
@@ -469,6 +471,21 @@ class Extension:
                 "and leave out `new`.",
             )
 
+    def _check_dummies(self, tensor: Tensor) -> None:
+        """In `eq(s[:, None], arange(n))`, `s` may count among the levels asked for, or among all."""
+        if operation(tensor) not in ("EQ", "NEQ"):
+            return
+        for numbers, codes in permutations(tensor.owner.inputs):
+            if not is_row_number(numbers) or not any(self.axes.of(codes)):
+                continue
+            for axis, change in self.changed(numbers).values():
+                if axis not in self.axes.of(codes) and not change.is_numbered_in_order:
+                    raise ValueError(
+                        f"The model compares data with the number of each {change.name!r}, so it "
+                        f"matters which levels are meant. Give new_data[{change.name!r}] the "
+                        "fitted labels and then the new ones, and count among them all."
+                    )
+
     def _check_same_rows(self, tensor: Tensor, view: View, axis: Axis) -> None:
         """Rows may be new even if they are as many as the fitted, and then must not be ranked."""
         change, name = self.changes.by_axis[axis], operation(tensor)
@@ -528,7 +545,7 @@ class Extension:
         numbers, found = value_ancestors(target, skip_indices=True), {}
         for axis, index in self.axes.looked_up(value_ancestors(target)):
             change = self.changes.by_axis.get(axis)
-            if change is None or np.array_equal(change.places, np.arange(len(change.places))):
+            if change is None or change.is_numbered_in_order:
                 continue
             for name in self._data_behind([index]) & self.given.keys():
                 data = self.graph.variables[name]
