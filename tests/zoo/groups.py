@@ -567,3 +567,65 @@ def truncated_effects():
 
     data = {"site": ["e", "b"], "s": [0, 1]}
     return Case(model, made_up(model, u=np.exp), predict, new="site", new_data=data)
+
+
+def dummies_made_from_the_index():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, u = pm.Data("s", INDEX), pm.Normal("u", dims="site")
+        dummies = pt.eq(s[:, None], pt.arange(u.shape[0]))
+        pm.Normal("y", dummies @ u, 0.5, observed=Y, shape=s.shape)
+
+    def predict(p, site):
+        return np.c_[p.u[:, 2], site()], 0.25
+
+    data = {"site": list("abcde"), "s": [2, 4]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def dummies_from_an_identity_matrix():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, u = pm.Data("s", INDEX), pm.Normal("u", dims="site")
+        pm.Normal("y", pt.eye(u.shape[0])[s] @ u, 0.5, observed=Y, shape=s.shape)
+
+    def predict(p, site):
+        return np.c_[p.u[:, 2], site()], 0.25
+
+    data = {"site": ["e", "c"], "s": [1, 0]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def flattened_table_of_effects():
+    with pm.Model(coords={"site": list("abcd"), "arm": ["p", "q"]}) as model:
+        s, k = pm.Data("s", INDEX), pm.Data("k", np.arange(12) % 2)
+        u = pm.Normal("u", dims=("site", "arm"))
+        pm.Normal("y", u.flatten()[2 * s + k], 0.5, observed=Y, shape=s.shape)
+
+    def predict(p, site):
+        return np.c_[p.u[:, 2, 1], site()], 0.25
+
+    data = {"site": ["e", "c"], "s": [1, 0], "k": [1, 0]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def first_group_fixed_at_zero():
+    with pm.Model(coords={"site": list("abcd")}) as model:
+        s, u = pm.Data("s", INDEX), pm.Normal("u", dims="site")[0].set(0)
+        pm.Normal("y", pm.Normal("a") + u[s], 0.5, observed=Y, shape=s.shape)
+
+    def predict(p, site):
+        return p.a + np.c_[site(), p.u[:, 2], 0 * p.a], 0.25
+
+    data = {"site": ["e", "c", "a"], "s": [0, 1, 2]}
+    return Case(model, made_up(model), predict, new="site", new_data=data)
+
+
+def total_weighted_in_the_model():
+    with _intercepts(list("abcd"), centred=True) as model:
+        w = pm.Data("w", np.ones(4), dims="site")
+        pm.Deterministic("average", (w / w.sum() * model["u"]).sum())
+
+    def predict(p, site):
+        return np.c_[p.u[:, 1], p.a + p.tau * site()] @ [0.25, 0.75], 0
+
+    data = {"site": ["b", "e"], "w": [2, 6]}
+    return Case(model, made_up(model), predict, "average", new="site", new_data=data)

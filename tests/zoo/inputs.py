@@ -450,3 +450,31 @@ def kernel_basis_on_the_fitted_points():
         pm.Normal("y", basis @ pm.Normal("b", shape=3), 0.5, observed=Y, shape=x.shape)
     basis = np.exp(-((NEW[:, None] - np.linspace(X.min(), X.max(), 3)) ** 2) / 8)
     return Case(model, made_up(model), lambda p: (p.b @ basis.T, 0.25), new_data={"x": NEW})
+
+
+def gaps_set_to_the_mean():
+    return _regression(lambda x: x[x < 0].set(x.mean()), [X.mean(), 2], new=[-1, 2])
+
+
+def mean_as_a_column_of_the_design():
+    def feature(x):
+        return pt.stack([x, pt.full_like(x, x.mean())], axis=1) @ np.array([1, -1])
+
+    return _regression(feature, NEW - X.mean())
+
+
+def rows_scaled_to_shares():
+    x, new = np.exp(noise(12, 2)), np.exp(noise(3, 2))
+    expected = new[:, 0] / new.sum(axis=1)
+    return _regression(lambda x: (x / x.sum(axis=1, keepdims=True))[:, 0], expected, x, new)
+
+
+def binned_at_the_fitted_quartiles():
+    def feature(x):
+        return pt.searchsorted(pt.sort(x)[[3, 6, 9]], x)
+
+    return _regression(feature, np.searchsorted(np.sort(X)[[3, 6, 9]], NEW))
+
+
+def centred_on_some_baseline_rows():
+    return _regression(lambda x: x - x[[0, 2]].mean(), NEW - X[[0, 2]].mean())

@@ -661,3 +661,87 @@ def walks_for_each_shop_looked_up_by_rows():
 
     data = {"time": DATES[:12], "t": [11, 4, 10], "s": [1, 0, 1]}
     return Case(model, made_up(model), predict, new="time", new_data=data, contrast="sum")
+
+
+def weekly_states_for_daily_rows():
+    with pm.Model(coords={"day": range(14), "week": range(2)}) as model:
+        level = pm.GaussianRandomWalk("level", 0, 1, init_dist=START, dims="week")
+        week = pm.Data("week_of", np.arange(14) // 7, dims="day")
+        pm.Normal("y", level[week], 0.5, observed=noise(14), dims="day")
+
+    def predict(p, week):
+        return p.level[:, -1:] + week(2).cumsum(1), 0.25
+
+    data = {"day": [14, 21], "week": [2, 3], "week_of": [0, 1]}
+    return Case(model, made_up(model), predict, new="week", new_data=data)
+
+
+def rolling_mean_by_cumsum():
+    x = noise(T)
+    with _dated() as model:
+        total = pm.Data("x", x, dims="time").cumsum()
+        window = total - pt.concatenate([pt.zeros(3), total[:-3]])
+        pm.Normal("y", pm.Normal("b") * window, 0.5, observed=Y, dims="time")
+
+    def predict(p):
+        return p.b * [x[-2:].sum() + 4, x[-1] + 9], 0.25
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[10:12], "x": [4, 5]})
+
+
+def running_mean():
+    x = noise(T)
+    with _dated() as model:
+        total = pm.Data("x", x, dims="time").cumsum()
+        mean = total / pt.arange(1, total.shape[0] + 1)
+        pm.Normal("y", pm.Normal("b") * mean, 0.5, observed=Y, dims="time")
+
+    def predict(p):
+        return p.b * (x.sum() + np.array([4, 9])) / [11, 12], 0.25
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[10:12], "x": [4, 5]})
+
+
+def smoothing_that_starts_at_the_first_value():
+    x = noise(T) + 3
+    with _dated() as model:
+        data = pm.Data("x", x, dims="time")
+        level = pytensor.scan(
+            lambda now, last, w: (1 - w) * now + w * last,
+            sequences=[data],
+            outputs_info=[data[0]],
+            non_sequences=[pm.Beta("w", 2, 2)],
+            return_updates=False,
+        )
+        pm.Normal("y", level, 0.5, observed=Y, dims="time")
+
+    def predict(p):
+        return _autoregression(x[:1], p.w, (1 - p.w) * np.r_[x, 4, 5])[:, T:], 0.25
+
+    return Case(model, made_up(model), predict, new_data={"time": DATES[10:12], "x": [4, 5]})
+
+
+def scan_with_two_states_and_a_flow():
+    def step(contact, well, ill, rate):
+        caught = rate * contact * well * ill
+        return well - caught, 0.8 * ill + caught, caught
+
+    with _dated() as model:
+        *_, caught = pytensor.scan(
+            step,
+            sequences=[pm.Data("contact", np.ones(T), dims="time")],
+            outputs_info=[np.float64(0.95), np.float64(0.05), None],
+            non_sequences=[pm.Beta("rate", 2, 2)],
+            return_updates=False,
+        )
+        pm.Poisson("y", 1000 * caught, observed=np.arange(T), dims="time")
+
+    def predict(p):
+        states, flows = [0.95, 0.05], []
+        for contact in [1] * T + [0.5, 1.5]:
+            *states, caught = step(contact, *states, p.rate)
+            flows.append(1000 * caught)
+        return (np.hstack(flows[T:]),) * 2
+
+    data = {"time": DATES[10:12], "contact": [0.5, 1.5]}
+    return Case(model, made_up(model), predict, new_data=data)
