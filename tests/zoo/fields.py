@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from tests.zoo.runner import Case, made_up, near, noise
+from tests.zoo.runner import Case, made_up, near, noise, slow
 
 X, NEW = np.linspace(0, 5, 6)[:, None], np.array([[2.5], [5.6], [6.2]])
 Y = np.sin(X[:, 0]) * 2
@@ -53,6 +53,7 @@ def latent_gp_centred():
     return _latent(centred=True, labelled=True)
 
 
+@slow
 def latent_gp_without_labels():
     return _latent(centred=False, labelled=False)
 
@@ -90,6 +91,7 @@ def marginal_gp_total():
     return _marginal(np.ones(3), contrast="sum")
 
 
+@slow
 def hilbert_space_gp():
     with pm.Model() as model:
         x = pm.Data("x", X)
@@ -183,6 +185,7 @@ def multivariate_outcome_at_new_rows():
     return Case(model, trace, predict, new_data={"x": [1, 2]}, contrast="sum")
 
 
+@slow
 def gp_looked_up_by_rows():
     with pm.Model(coords={"place": list("abcdef")}) as model:
         x, i = pm.Data("x", X, dims=("place", "input")), pm.Data("i", np.arange(12) % 6)
@@ -197,6 +200,7 @@ def gp_looked_up_by_rows():
     return Case(model, made_up(model, 400), predict, new="place", new_data=data, contrast="sum")
 
 
+@slow
 def marginal_gp_on_standardised_inputs():
     with pm.Model() as model:
         x = pm.Data("x", X)

@@ -472,7 +472,7 @@ class Extension:
             )
 
     def _check_dummies(self, tensor: Tensor) -> None:
-        """In `eq(s[:, None], arange(n))`, `s` may count among the levels asked for, or among all."""
+        """In `eq(s[:, None], arange(n))`, `s` may count among the levels asked for, or all."""
         if operation(tensor) not in ("EQ", "NEQ"):
             return
         for numbers, codes in permutations(tensor.owner.inputs):
