@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import ppv
-from tests.helpers import N, assert_terms, draws
+from tests.helpers import N, assert_terms, draws, load
 
 TRUTH = {"parameters": 1, "residual": 9}
 
@@ -36,6 +36,7 @@ def test_the_rest_is_exact_where_that_is_known(rng):
         ppv.decompose(data[["a", "b", "sum"]], "sum", by=[...]),
         ppv.decompose(data[["a", "b", "line"]], "line", by=[...]),
         ppv.decompose(data, mean="wild", sd=0),
+        ppv.decompose(load("sleepstudy"), "ua", by=[...]),  # by nutpie, through `pm.sample`
     ):
         assert set(result.method.values) == {"exact"}
         np.testing.assert_allclose(result.share[0], 1)
@@ -197,6 +198,13 @@ def test_renumbered_chains_are_refused_too(rng):
     tree = arviz_base.from_dict({"posterior": {"mu": mu}, "predictions": {"y": mu[2:]}})
     with pytest.raises(ValueError, match="2 along 'chain'"):
         ppv.decompose(tree, "y", by=["mu"])
+
+
+def test_unused_columns_may_hold_anything(table):
+    odd = table.assign(lists=[[1]] * N, mixed=[1, "a"] * (N // 2), gaps=np.nan, z=1j)
+    assert_terms(ppv.decompose(odd, "y[1]", by={"parameters": "mu"}), TRUTH)
+    with pytest.raises(TypeError, match=r"ppv\.average"):
+        ppv.decompose({"a": table, "b": table}, "y", by=["mu"])
 
 
 def test_a_series_must_match_the_rows(table):

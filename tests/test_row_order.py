@@ -64,6 +64,15 @@ def test_ensembles_are_unbiased_whatever_their_labels(rng):
     assert np.all(np.abs(np.mean(misses, axis=0)) < [0.006, 0.006, 0.002])
 
 
+def test_dimensions_need_no_labels(rng):
+    tas = ensemble(rng)
+    bare, labelled = (
+        ppv.decompose(array.to_dataset(), "tas", by=DIMS[:2], sample_dims=DIMS)
+        for array in (tas.drop_vars(DIMS[:2]), tas)
+    )
+    np.testing.assert_allclose(bare.variance, labelled.variance)
+
+
 def test_unequal_numbers_of_members(rng):
     tas = ensemble(rng, (3, 6, 8))
     tas = tas.where(tas.member < xr.DataArray([8, 2, 5, 1, 8, 3], dims="model"))
@@ -107,7 +116,7 @@ def test_a_dimension_as_a_step_needs_sample_dims(rng):
 
 
 @pytest.mark.parametrize("labels", [("A", "B"), (0, 1), (True, False), (0.5, 2.5)])
-@pytest.mark.parametrize("numbers", ["none", "repeated", "stacked"])
+@pytest.mark.parametrize("numbers", ["none", "repeated", "stacked", "keys"])
 def test_joined_fits(rng, labels, numbers):
     fits = [
         draws(y=rng.normal(mean, 1, N), model=np.full(N, label))
@@ -115,6 +124,9 @@ def test_joined_fits(rng, labels, numbers):
     ]
     tables = [fit.to_dataframe().reset_index(drop=numbers == "none") for fit in fits]
     joined = xr.concat(fits, "chain") if numbers == "stacked" else pd.concat(tables)
+    if numbers == "keys":
+        parts = [fit.to_dataframe()[["y"]] for fit in fits]
+        joined = pd.concat(parts, keys=labels, names=["model"])
     result, rows = ppv.decompose(joined, "y", by=["model"]), pd.concat(tables)
     plain = rows.groupby("model")["y"].transform("mean").var() / rows["y"].var()
     assert result.share[0] == pytest.approx(plain, abs=0.001)

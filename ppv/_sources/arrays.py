@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppv._estimators.layout import MIN_DRAWS
@@ -13,7 +14,8 @@ from ppv._messages import listing
 def to_dataset(given: Mapping[Any, Any], sample_dims: str | Sequence[str] | None) -> xr.Dataset:
     """The leading axis holds the draws, or the leading two hold the chains and the draws."""
     labelled = {str(name): a for name, a in given.items() if isinstance(a, xr.DataArray)}
-    plain = {str(name): np.asarray(a) for name, a in given.items() if str(name) not in labelled}
+    fits = any(isinstance(a, Mapping | pd.DataFrame) for a in given.values())
+    plain = {str(n): np.asarray(a) for n, a in given.items() if str(n) not in labelled and not fits}
     shapes = {name: array.shape for name, array in plain.items() if array.ndim}
     if not shapes and not labelled:
         raise TypeError(

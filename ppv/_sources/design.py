@@ -6,6 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppv._sources.columns import REPEAT, USUAL_DIMS
@@ -39,7 +40,8 @@ def arrangement_of(
     others = [Column(target, first, named=True)]
     for name, array in beside.items():
         unread = name not in (*steps, *sample.labels) and array.chunks is None
-        if unread and len(others) < MAX_COLUMNS and (thorough or array.dtype.kind in "OUST"):
+        wanted = len(others) < MAX_COLUMNS and (thorough or array.dtype.kind in "OUST")
+        if unread and wanted and _is_plain(array):
             # A variable that is not used may have gaps, as one that a joined fit lacks does.
             with suppress(ValueError):
                 others += _columns(sample, name, array, named=False)
@@ -49,6 +51,13 @@ def arrangement_of(
     blocks = [step.name for step in named if _is_by_design(sample, step.name, steps[step.name])]
     blocks += [] if independent else _joined_by(sample, named)
     return arrange(named, others, list(dict.fromkeys(blocks)), chains, independent)
+
+
+def _is_plain(array: xr.DataArray) -> bool:
+    """Whether the values are numbers, dates or text, and so can be put in order."""
+    if array.dtype != object:
+        return array.dtype.kind in "biufmMUST"
+    return pd.api.types.infer_dtype(array.values.ravel()) == "string"
 
 
 def _columns(sample: "Sample", name: str, array: xr.DataArray, named: bool) -> list[Column]:

@@ -9,6 +9,7 @@ from ppv._sources.columns import holds_models
 from ppv._sources.frames import along_rows
 from ppv._sources.groups import Trace
 from ppv._sources.request import Request, Source
+from ppv._sources.steps import merged, parse
 from ppv._sources.trace import read_trace
 
 
@@ -34,7 +35,8 @@ def open_source(data: Any, request: Request) -> Source:
             for name in ("target", "mean", "sd", "var", "weights")
             if isinstance(given := getattr(request, name), pd.Series)
         }
-        request = replace(request, **columns)
+        dims = _step_dims(trace, request) if data.index.nlevels > 1 else None
+        request = replace(request, **columns, sample_dims=request.sample_dims or dims)
     if model is None:
         return Source.from_draws(*read_trace(trace, request), request)
 
@@ -63,6 +65,15 @@ def _asks_for_models(table: pd.DataFrame, request: Request) -> bool:
     """Whether each row is a model with its moments, and not a draw."""
     unasked = request.target is None and request.mean is None and request.model is None
     return unasked and holds_models(table.columns)
+
+
+def _step_dims(trace: Trace, request: Request) -> list[str] | None:
+    """A level of a table's index that is a step holds draws, as after `pd.concat` with keys."""
+    steps = () if request.by is None else merged(parse(request.by)).variables
+    dims = [str(dim) for dim in trace.groups["posterior"].dims]
+    if "draw" not in dims or not set(steps) & set(dims):
+        return None
+    return [dim for dim in dims if dim in (*steps, "chain", "draw")]
 
 
 def is_bambi(model: Any) -> bool:

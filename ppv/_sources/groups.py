@@ -60,11 +60,7 @@ class Trace:
                 "Expected a trace (DataTree, Dataset, DataFrame, dict of arrays or CmdStanPy fit) "
                 f"or a ModelAverage, but got {type(data).__name__}. {hint}"
             )
-        attrs = groups.get("posterior", groups.get("prior", xr.Dataset())).attrs
-        library = str(attrs.get("inference_library", "")).lower()
-        if "stan" in library or "stan_version" in attrs:
-            return cls(groups, "stan")
-        return cls(groups, "pymc" if library in ("pymc", "pymc3") else "unknown")
+        return cls(groups, _origin(groups))
 
     @property
     def names_dimensions(self) -> bool:
@@ -100,7 +96,8 @@ class Trace:
         base, labels = split_element(name)
         for group in groups:
             dataset = self.groups[group]
-            if name in dataset.data_vars or (name in dataset.coords and dataset[name].ndim):
+            labelled = name in dataset.dims or (name in dataset.coords and dataset[name].ndim)
+            if name in dataset.data_vars or labelled:
                 return dataset[name], group
             if labels and base in dataset:
                 return self._element(dataset[base], labels, name), group
@@ -149,6 +146,19 @@ class Trace:
             f"Stan's dotted form, which always counts from 1: '{array.name}.{own}' for the first "
             f"reading, or '{array.name}.{shifted}' for the second."
         )
+
+
+def _origin(groups: Mapping[str, xr.Dataset]) -> Origin:
+    def library(group: str) -> str:
+        return str(groups[group].attrs.get("inference_library", "")).lower()
+
+    if any("stan" in library(name) or "stan_version" in groups[name].attrs for name in groups):
+        return "stan"
+    # nutpie and NumPyro sign the posterior themselves. If PyMC ran them, it signs the data.
+    signed = [
+        name for name in ("posterior", "prior", "observed_data", "constant_data") if name in groups
+    ]
+    return "pymc" if any(library(name) in ("pymc", "pymc3") for name in signed) else "unknown"
 
 
 def _labels(array: xr.DataArray, dim: Hashable) -> list[str]:

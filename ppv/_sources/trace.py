@@ -89,6 +89,11 @@ def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
         notes.append("Each combination of the steps has one row, so its noise is in their terms.")
     if simulated and merged(steps).rest:
         notes.append(f"`...` stands for {listing(rest)}.")
+    if not simulated and not of_draw and merged(steps).rest:
+        notes.append(
+            f"`...` is all that PyMC sampled, which fixes {target.name}. If that is a forecast "
+            "with noise of its own, name the parameters or pass `model=`."
+        )
     if contrast:
         independent = " Given a draw, the outcomes are taken as independent."
         notes.append(contrast.description + (independent if target.has_moments else ""))
