@@ -62,13 +62,8 @@ class Along:
         if self.coordinate is not None:
             labels, places = {self.coordinate: self.values[point]}, {self.coordinate: point}
         else:
-            places = dict(
-                zip(
-                    self.points.dims,
-                    map(int, np.unravel_index(point, self.points.shape)),
-                    strict=True,
-                )
-            )
+            position = map(int, np.unravel_index(point, self.points.shape))
+            places = dict(zip(self.points.dims, position, strict=True))
             labels = {dim: self.points[dim].values[place] for dim, place in places.items()}
         labels = {dim: readable(label) for dim, label in labels.items()}
         return str(canvas.labeller.sel_to_str(labels, places))
@@ -76,8 +71,8 @@ class Along:
 
 def _is_scale(values: Array, asked: bool) -> bool:
     """Whether the values measure something. Unevenly spaced integers are taken for labels."""
-    if values.dtype.kind not in "iufM" or len(np.unique(values)) < max(
-        len(values), MIN_CURVE_POINTS
-    ):
+    if values.dtype.kind not in "iufM" or len(values) < MIN_CURVE_POINTS:
+        return False
+    if len(np.unique(values)) < len(values):
         return False
     return asked or values.dtype.kind in "fM" or len(np.unique(np.diff(values))) == 1

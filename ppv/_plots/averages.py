@@ -1,9 +1,11 @@
 """Plots of a model average."""
 
-from typing import Unpack
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from arviz_base.labels import Labeller
 from arviz_plots import PlotCollection
 
 from ppv._plots.canvas import Canvas, PlotOptions, rows_height
@@ -15,7 +17,11 @@ def plot_weights(
     factor: str | None = None,
     *,
     top: int = 15,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show the weights of the models, or of one factor's levels, largest first.
 
@@ -25,13 +31,16 @@ def plot_weights(
     factor : str, optional
     top : int, default 15
         How many to show. The rest share one bar.
-    **options
-        As for `plot_decomposition`. The visuals are "bar" and "value", and the labels.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "bar", "value" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
     >>> figure = ppv.plot_weights(ppv.models.challenger(), "link")
     """
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
     if not isinstance(average, ModelAverage):
         raise TypeError(f"Expected the result of `ppv.average`; got {type(average).__name__}.")
     weights = average.weights if factor is None else average.importance(factor)
@@ -45,19 +54,30 @@ def plot_weights(
     return _probabilities(values, f"Weight of each {factor or 'model'}", "weight", options)
 
 
-def plot_inclusion(average: ModelAverage, **options: Unpack[PlotOptions]) -> PlotCollection:
+def plot_inclusion(
+    average: ModelAverage,
+    *,
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
+) -> PlotCollection:
     """Show the posterior probability that each predictor is in the model.
 
     Parameters
     ----------
     average : GLMAverage
-    **options
-        As for `plot_weights`.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "bar", "value" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
     >>> figure = ppv.plot_inclusion(ppv.models.challenger())
     """
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
     if not hasattr(average, "inclusion"):
         raise TypeError(
             "Only the result of `ppv.models.glm_average` has predictors. Use `plot_weights`."
@@ -72,7 +92,7 @@ def _probabilities(
     values: pd.Series, title: str, name: str, options: PlotOptions, end: float = 0.0
 ) -> PlotCollection:
     labels, rows, end = list(map(str, values.index)), np.arange(len(values)), max(end, values.max())
-    canvas = Canvas([name], ["bar", "value"], rows_height(labels), dim="quantity", **options)
+    canvas = Canvas([name], ["bar", "value"], rows_height(labels), options, dim="quantity")
     canvas.bars("bar", [rows], [0 * rows], [values])
     canvas.annotate(
         values.to_numpy() + 0.015 * end,

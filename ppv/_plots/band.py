@@ -1,9 +1,10 @@
 """The prediction band, split by the source of its width."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
+from arviz_base.labels import Labeller
 from arviz_plots import PlotCollection
 
 from ppv._plots.along import Along
@@ -19,7 +20,11 @@ def plot_band(
     along: Hashable | None = None,
     ci_prob: float | None = None,
     coords: Mapping[str, Any] | None = None,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show the prediction interval, and what would be left of it after each step.
 
@@ -29,10 +34,14 @@ def plot_band(
     Parameters
     ----------
     result : Decomposition
-    along, coords, **options
-        As for `plot_decomposition`. The visuals are "band" and "mean", and the labels.
+    along, coords : optional
+        As for `plot_decomposition`.
     ci_prob : float, optional
         By default ArviZ's ``stats.ci_prob``.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "band", "mean" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -44,7 +53,8 @@ def plot_band(
     left = result.variance.clip(min=0)[::-1].cumsum("term")[::-1]
     reach = normal_width(left, probability).values.reshape(len(terms), -1) / 2
     mean = result.mean.values.ravel()
-    canvas = Canvas(terms, ["band", "mean"], 460, **options)
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
+    canvas = Canvas(terms, ["band", "mean"], 460, options)
     low, high = (axis.outline(mean + side * reach, mean) for side in (-1, 1))
     canvas.fill("band", [axis.x] * len(terms), low, high)
     x, y = axis.x, axis.outline(mean, mean)

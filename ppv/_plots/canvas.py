@@ -5,12 +5,12 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
-from arviz_base.labels import BaseLabeller
+from arviz_base.labels import BaseLabeller, Labeller
 from arviz_plots import PlotCollection
 
 from ppv._estimators.estimate import Array
@@ -27,12 +27,12 @@ LABEL_WIDTH = 34
 _REMEMBERED: dict[str, dict[str, int]] = defaultdict(dict)
 
 
-class PlotOptions(TypedDict, total=False):
+class PlotOptions(NamedTuple):
     """What every plot takes, with the meaning that it has in ArviZ."""
 
     backend: str | None
     visuals: Mapping[str, Any] | None
-    labeller: Any
+    labeller: Labeller | None
     plot_collection: PlotCollection | None
     figure_kwargs: Mapping[str, Any] | None
 
@@ -45,19 +45,16 @@ class Canvas:
         series: Sequence[str],
         layers: Sequence[str],
         height: int,
-        *,
+        options: PlotOptions,
         dim: str = "term",
-        backend: str | None = None,
-        visuals: Mapping[str, Any] | None = None,
-        labeller: Any = None,
-        plot_collection: PlotCollection | None = None,
-        figure_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
+        backend, visuals, labeller, plot_collection, figure_kwargs = options
         self.series, self.dim = list(series), dim
         self.visuals, self.labeller = dict(visuals or {}), labeller or BaseLabeller()
         known = [*layers, "title", "xlabel", "ylabel", "legend"]
-        for name in self.visuals.keys() - known:
-            raise ValueError(f"This plot has no visual {name!r}. {suggestion(name, known)}")
+        for name in self.visuals:
+            if name not in known:
+                raise ValueError(f"This plot has no visual {name!r}. {suggestion(name, known)}")
         if plot_collection is not None:
             backend = plot_collection.backend
         self.backend_name = backend or rcParams["plot.backend"]
@@ -97,40 +94,35 @@ class Canvas:
     def name(self, variable: object) -> str:
         return str(self.labeller.var_name_to_str(str(variable)))
 
-    def options(self, layer: str, **defaults: Any) -> dict[str, Any] | None:
+    def keywords(self, layer: str, **defaults: Any) -> dict[str, Any] | None:
         """The keywords for a layer, or None if the user switched it off."""
         chosen = self.visuals.get(layer, True)
-        return None if chosen is False else defaults | ({} if chosen is True else dict(chosen))
+        if chosen is False:
+            return None
+        return defaults if chosen is True else defaults | dict(chosen)
 
-    def each(self, layer: str, draw: Callable[..., Any], **defaults: Any) -> None:
-        """Call `draw(place, target, **keywords)` for each series."""
-        if (options := self.options(layer, **defaults)) is not None:
-            self.collection.map(
-                lambda place, target, **keywords: draw(int(place), target, **keywords),
-                layer,
-                data=self.index,
-                **options,
-            )
+    def each(self, layer: str, primitive: Callable[..., Any], *data: Any, **defaults: Any) -> None:
+        """Call `primitive` for each series, on that series' entry in each of `data`."""
 
-    def fill(self, layer: str, x: Any, low: Any, high: Any, **defaults: Any) -> None:
+        def draw(place: Any, target: Any, **keywords: Any) -> Any:
+            return primitive(*(part[int(place)] for part in data), target, **keywords)
+
+        keywords = self.keywords(layer, **defaults)
+        if keywords is not None:
+            self.collection.map(draw, layer, data=self.index, **keywords)
+
+    def fill(self, layer: str, x: Any, low: Any, high: Any, alpha: float = 1.0) -> None:
         """Fill between two curves for each series. All three are indexed by series first."""
-        self.each(
-            layer,
-            lambda i, target, **kw: self.backend.fill_between_y(
-                x[i], low[i], high[i], target, **kw
-            ),
-            **({"alpha": 1.0} | defaults),
-        )
+        self.each(layer, self.backend.fill_between_y, x, low, high, alpha=alpha)
 
     def lines(self, layer: str, x: Any, y: Any, **defaults: Any) -> None:
-        self.each(
-            layer, lambda i, target, **kw: self.backend.line(x[i], y[i], target, **kw), **defaults
-        )
+        self.each(layer, self.backend.line, x, y, **defaults)
 
     def single(self, layer: str, primitive: str, *data: Any, **defaults: Any) -> None:
         """Draw one artist that belongs to no series."""
-        if (options := self.options(layer, **defaults)) is not None:
-            artist = getattr(self.backend, primitive)(*data, self.target, **options)
+        keywords = self.keywords(layer, **defaults)
+        if keywords is not None:
+            artist = getattr(self.backend, primitive)(*data, self.target, **keywords)
             holder = np.empty((), dtype=object)
             holder[()] = artist
             self.collection.viz[layer] = xr.DataArray(holder)
@@ -138,26 +130,26 @@ class Canvas:
     def bars(self, layer: str, rows: Any, left: Any, right: Any) -> None:
         """Horizontal bars, counted from the top; each argument has an array for each series."""
 
-        def draw(place: int, target: Any, **keywords: Any) -> Any:
-            ends = zip(rows[place], left[place], right[place], strict=True)
+        def draw(ys: Any, starts: Any, ends: Any, target: Any, **keywords: Any) -> Any:
             artists = [
                 self.backend.fill_between_y(
                     [a, b], [-y - 0.35] * 2, [-y + 0.35] * 2, target, **keywords
                 )
-                for y, a, b in ends
+                for y, a, b in zip(ys, starts, ends, strict=True)
             ]
             return artists[0] if artists else None
 
-        self.each(layer, draw, alpha=1.0)
+        self.each(layer, draw, rows, left, right, alpha=1.0)
 
     def annotate(self, x: Array, texts: Sequence[str]) -> None:
         """Write a value beside each row."""
-        if (options := self.options("value", color="B1", horizontal_align="left")) is not None:
+        keywords = self.keywords("value", color="B1", horizontal_align="left")
+        if keywords is not None:
             for row, text in enumerate(texts):
-                self.backend.text(x[row], -row, self.text(text), self.target, **options)
+                self.backend.text(x[row], -row, self.text(text), self.target, **keywords)
 
-    def label_rows(self, labels: Sequence[str], width: int = LABEL_WIDTH) -> None:
-        texts = [self.text(label, width) for label in labels]
+    def label_rows(self, labels: Sequence[str]) -> None:
+        texts = [self.text(label) for label in labels]
         self.backend.yticks(-np.arange(len(labels)), texts, self.target)
         self.backend.ylim((0.4 - len(labels), 0.6), self.target)
 
@@ -165,11 +157,13 @@ class Canvas:
         self, title: str, xlabel: str, ylabel: str = "", legend: bool = True
     ) -> PlotCollection:
         for layer, text in (("title", title), ("xlabel", xlabel), ("ylabel", ylabel)):
-            options = self.options(layer, text=text)
-            if options is not None and (wording := options.pop("text")):
+            keywords = self.keywords(layer, text=text) or {}
+            wording = keywords.pop("text", "")
+            if wording:
                 width = 40 if layer == "ylabel" else 56
-                getattr(self.backend, layer)(self.text(wording, width), self.target, **options)
-        if legend and (options := self.options("legend", title=None)) is not None:
+                getattr(self.backend, layer)(self.text(wording, width), self.target, **keywords)
+        keywords = self.keywords("legend", title=None)
+        if legend and keywords is not None:
             styles = [
                 self.collection.get_aes_kwargs(["color"], "series", {self.dim: s})
                 for s in self.series
@@ -181,7 +175,7 @@ class Canvas:
                 # Matplotlib hides a label that starts with an underscore.
                 [f" {label}" if label.startswith("_") else label for label in labels],
                 update_visuals=False,
-                **options,
+                **keywords,
             )
         return self.collection
 
@@ -207,9 +201,9 @@ def _slots(names: Sequence[str], remembered: dict[str, int]) -> dict[str, int]:
     return slots
 
 
-def rows_height(labels: Sequence[str], width: int = LABEL_WIDTH) -> int:
+def rows_height(labels: Sequence[str]) -> int:
     """A figure height that leaves room for every line of these row labels."""
-    lines = max(min(len(textwrap.wrap(label, width)), 3) for label in labels)
+    lines = max(min(len(textwrap.wrap(label, LABEL_WIDTH)), 3) for label in labels)
     return 170 + len(labels) * (14 + 22 * max(lines, 1))
 
 

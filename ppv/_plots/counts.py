@@ -1,9 +1,10 @@
 """Plots for the count models."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from arviz_base.labels import Labeller
 from arviz_plots import PlotCollection
 from numpy.typing import ArrayLike
 
@@ -23,7 +24,14 @@ MEASURE_NAMES = {
 
 
 def plot_predictive(
-    fits: "CountFit | Mapping[str, CountFit]", *, prior: bool = True, **options: Unpack[PlotOptions]
+    fits: "CountFit | Mapping[str, CountFit]",
+    *,
+    prior: bool = True,
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show the predictive probability of each count over the observed frequencies.
 
@@ -34,9 +42,10 @@ def plot_predictive(
     fits : CountFit, or mapping of str to CountFit
     prior : bool, default True
         Also draw the prior predictive, dashed.
-    **options
-        As for `plot_decomposition`. The visuals are "observed", "posterior" and "prior", and
-        the labels.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "observed", "posterior", "prior" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -51,7 +60,8 @@ def plot_predictive(
     heights = np.histogram(y, edges)[0] / len(y) / step
     counts = np.ceil(edges[:-1] + (step - 1) / 2)
 
-    canvas = Canvas(list(named), ["observed", "posterior", "prior"], 460, dim="model", **options)
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
+    canvas = Canvas(list(named), ["observed", "posterior", "prior"], 460, options, dim="model")
     outline = np.repeat(edges, 2)[1:-1]
     canvas.single(
         "observed",
@@ -62,7 +72,8 @@ def plot_predictive(
         color=GREY,
         alpha=0.6,
     )
-    for group, style in {"posterior": "C0", **({"prior": "C1"} if prior else {})}.items():
+    styles = {"posterior": "C0", "prior": "C1"} if prior else {"posterior": "C0"}
+    for group, style in styles.items():
         means = [
             fit.pmf(counts, group=group).mean(["chain", "draw"]).values for fit in named.values()
         ]
@@ -77,9 +88,13 @@ def plot_mixing(
     truth: "CountGenerator | None" = None,
     grid: ArrayLike | None = None,
     ci_prob: float | None = None,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
-    """Show the distribution function of G, with its pointwise band.
+    """Show the distribution function of G, the log rates' distribution, with its pointwise band.
 
     Parameters
     ----------
@@ -90,8 +105,10 @@ def plot_mixing(
         The log rates.
     ci_prob : float, optional
         By default ArviZ's ``stats.ci_prob``.
-    **options
-        As for `plot_decomposition`. The visuals are "band", "mean" and "truth", and the labels.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "band", "mean", "truth" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -106,19 +123,26 @@ def plot_mixing(
     x, low, high, mean = (
         [band[name].values for band in bands] for name in ("theta", "lower", "upper", "mean")
     )
-    canvas = Canvas(list(named), ["band", "mean", "truth"], 460, dim="model", **options)
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
+    canvas = Canvas(list(named), ["band", "mean", "truth"], 460, options, dim="model")
     canvas.fill("band", x, low, high, alpha=0.3)
     canvas.lines("mean", x, mean, width=2)
+    title = f"G with {probability:.0%} pointwise bands"
     if truth is not None:
         canvas.single("truth", "line", x[0], truth.cdf(x[0]), color="B1", linestyle="C1", width=2)
-    title = f"G with {probability:.0%} pointwise bands" + (
-        "" if truth is None else " (truth dashed)"
-    )
+        title += " (truth dashed)"
     return canvas.finish(title, "log rate", "distribution function")
 
 
 def plot_learning(
-    curves: "LearningCurves", measure: str = "area", **options: Unpack[PlotOptions]
+    curves: "LearningCurves",
+    measure: str = "area",
+    *,
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show how a measure of uncertainty falls with n, with two standard errors either side.
 
@@ -128,8 +152,10 @@ def plot_learning(
     ----------
     curves : LearningCurves
     measure : {"area", "max_diff", "width"}
-    **options
-        As for `plot_decomposition`. The visuals are "curve" and "error", and the labels.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "curve", "error" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -145,7 +171,8 @@ def plot_learning(
     )
     # Logs are drawn on plain axes, as the backends' own log axes label too few ticks.
     x, middle, reach = np.log(sizes), np.log(mean), 2 * error / mean
-    canvas = Canvas(list(map(str, models)), ["curve", "error"], 460, dim="model", **options)
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
+    canvas = Canvas(list(map(str, models)), ["curve", "error"], 460, options, dim="model")
     canvas.lines("curve", [x] * len(models), middle, width=2)
     canvas.lines(
         "error",

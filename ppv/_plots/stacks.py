@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import islice, permutations
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from arviz_base.labels import Labeller
 from arviz_plots import PlotCollection
 
 from ppv._decisions.compare import compare
@@ -24,7 +25,11 @@ def plot_scope(
     orders: Sequence[Any] | None = None,
     share: bool = False,
     coords: Mapping[str, Any] | None = None,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show a bar for each order. All have one length: the order moves variance, and makes none.
 
@@ -34,8 +39,12 @@ def plot_scope(
     orders : list, optional
         The orders to show, at most 40. By default all, or for four steps those that take
         every step singly.
-    share, coords, **options
+    share, coords : optional
         As for `plot_decomposition`. Several points are averaged.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "bar" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -54,6 +63,7 @@ def plot_scope(
     for result in scope if orders is None else (scope[order] for order in orders):
         terms = result.variance.mean(result.total.dims).to_series()
         bars[" > ".join(terms.index[:-1])] = terms
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
     return _stacked(
         bars, "variance", share, f"Every order splits the same variance of {scope.target}", options
     )
@@ -63,7 +73,11 @@ def plot_compare(
     results: Mapping[str, Decomposition] | pd.DataFrame,
     *,
     share: bool = False,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show a bar for each model.
 
@@ -71,8 +85,12 @@ def plot_compare(
     ----------
     results : mapping or DataFrame
         What `compare` takes, or what it returns.
-    share, **options
-        As for `plot_decomposition`.
+    share : bool, default False
+        Draw fractions of each total.
+    visuals : mapping, optional
+        Keywords, or False to hide it, for "bar" and each label.
+    backend, labeller, plot_collection, figure_kwargs : optional
+        As in ArviZ; see `plot_decomposition`.
 
     Examples
     --------
@@ -86,6 +104,7 @@ def plot_compare(
         )
     quantity = "entropy" if "entropy" in table else "variance"
     bars = {str(name): row.dropna() for name, row in table[quantity].iterrows()}
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
     return _stacked(bars, quantity, share, "Where each model's uncertainty comes from", options)
 
 
@@ -106,7 +125,7 @@ def _stacked(
         dict.fromkeys(frame.index), key=lambda term: (term == RESIDUAL, term.count("+"))
     )
     height = max(rows_height(list(bars)), 110 + 30 * len(series))
-    canvas = Canvas(series, ["bar"], height, **options)
+    canvas = Canvas(series, ["bar"], height, options)
     canvas.bars("bar", *([frame.loc[[term], column] for term in series] for column in frame))
     canvas.label_rows([canvas.name(name) for name in bars])
     canvas.backend.xlim((0, 1.02 * frame["right"].max() or 1), canvas.target)

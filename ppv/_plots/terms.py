@@ -1,9 +1,10 @@
 """Plots of one decomposition."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
+from arviz_base.labels import Labeller
 from arviz_plots import PlotCollection
 
 from ppv._plots.along import Along
@@ -18,7 +19,11 @@ def plot_decomposition(
     share: bool = False,
     along: Hashable | None = None,
     coords: Mapping[str, Any] | None = None,
-    **options: Unpack[PlotOptions],
+    backend: str | None = None,
+    visuals: Mapping[str, Any] | None = None,
+    labeller: Labeller | None = None,
+    plot_collection: PlotCollection | None = None,
+    figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
     """Show where a prediction's uncertainty comes from.
 
@@ -35,10 +40,17 @@ def plot_decomposition(
         The coordinate for the horizontal axis. By default, the target's dimension.
     coords : mapping, optional
         The prediction points to show.
-    **options
-        ``backend``, ``labeller``, ``plot_collection`` and ``figure_kwargs``, as in ArviZ, and
-        ``visuals``, with the keys "bar", "error", "value", "title", "xlabel", "ylabel" and
-        "legend".
+    backend : {"matplotlib", "plotly"}, optional
+        By default ArviZ's ``plot.backend``.
+    visuals : mapping, optional
+        Keywords for the backend, or False to hide it, for "bar", "error", "value" and the
+        labels: "title", "xlabel", "ylabel" and "legend". A label's wording is its "text".
+    labeller : Labeller, optional
+        Renames the target, the terms and the coordinates.
+    plot_collection : PlotCollection, optional
+        The result of an earlier plot, to draw on.
+    figure_kwargs : mapping, optional
+        For a new figure, such as ``figsize``.
 
     Returns
     -------
@@ -50,8 +62,10 @@ def plot_decomposition(
     >>> figure = ppv.plot_decomposition(result, share=True)
     """
     result = selected(result, coords, Terms)
-    draw = _bars if result.total.size == 1 else _stack
-    return draw(result, share, along, options)
+    options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
+    if result.total.size == 1:
+        return _bars(result, share, options)
+    return _stack(result, share, along, options)
 
 
 def selected[T: Terms](result: T, coords: Mapping[str, Any] | None, kind: type[Terms]) -> T:
@@ -77,13 +91,13 @@ def _title(result: Terms, canvas: Canvas) -> str:
     return f"Where the uncertainty about {canvas.name(result.target)} comes from"
 
 
-def _bars(result: Terms, share: bool, _: Hashable | None, options: PlotOptions) -> PlotCollection:
+def _bars(result: Terms, share: bool, options: PlotOptions) -> PlotCollection:
     table = result.summary().reset_index()
     scaled = table[["share", "share_mcse"]] * 100 if share else table[[result._quantity, "mcse"]]
     values, errors = np.nan_to_num(scaled.to_numpy().T)
     rows = np.arange(len(table))
     canvas = Canvas(
-        list(table["term"]), ["bar", "error", "value"], rows_height(list(table["label"])), **options
+        list(table["term"]), ["bar", "error", "value"], rows_height(list(table["label"])), options
     )
     canvas.bars("bar", rows[:, None], np.zeros((len(rows), 1)), values[:, None])
     low, high = values - 2 * errors, values + 2 * errors
@@ -101,9 +115,9 @@ def _bars(result: Terms, share: bool, _: Hashable | None, options: PlotOptions) 
             for label, old, new in zip(table["label"], table["term"], renamed, strict=True)
         ]
     )
-    xlabel = axis_name(result._quantity, share) + (
-        "" if share else f", in all {number(result.total.item())}"
-    )
+    xlabel = axis_name(result._quantity, share)
+    if not share:
+        xlabel += f", in all {number(result.total.item())}"
     return canvas.finish(_title(result, canvas), xlabel, legend=False)
 
 
@@ -114,7 +128,7 @@ def _stack(
     values = result.share * 100 if share else result.dataset[result._quantity]
     tops = np.cumsum(np.nan_to_num(values.values.reshape(len(terms), -1)).clip(min=0), axis=0)
     axis = Along(result.total, along)
-    canvas = Canvas(terms, ["bar", "error", "value"], 460, **options)
+    canvas = Canvas(terms, ["bar", "error", "value"], 460, options)
     bottoms = np.vstack([np.zeros_like(tops[0]), tops[:-1]])
     canvas.fill("bar", [axis.x] * len(terms), axis.outline(bottoms), axis.outline(tops))
     canvas.backend.ylim((0, 1.03 * tops.max() or 1), canvas.target)
