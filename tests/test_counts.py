@@ -12,7 +12,7 @@ from scipy import integrate, stats
 import ppv
 from ppv import models
 from ppv.models import Gamma, HalfNormal, InverseGammaVariance, Normal, dpmp, fep, rep
-from ppv.models._counts import lognormal, vector_math
+from ppv.models._counts import lognormal
 from tests.helpers import DATA, REFERENCE, assert_terms
 
 TINY = REFERENCE["exact_tiny8"]
@@ -30,10 +30,26 @@ def assert_mean(draws, truth, known_error=0.0):
     assert np.all(np.abs(draws.mean(["chain", "draw"]) - truth) <= 4 * np.hypot(error, known_error))
 
 
-def test_vector_math_matches_the_c_library(rng):
-    for x in rng.uniform(-300, 300, 500):
-        assert vector_math.exp(x) == pytest.approx(np.exp(x), rel=1e-12)
-        assert vector_math.log(np.exp(x / 50)) == pytest.approx(x / 50, abs=1e-13)
+def test_pointwise_groups_are_made_on_demand_and_select_like_arrays():
+    fit = rep([0, 1, 1, 3, 4, 9, 12], draws=20, chains=3, random_seed=0)
+    pairs = {"draw": xr.DataArray([5, 0, 5], dims="k"), "obs": xr.DataArray([6, 2, 2], dims="k")}
+    selections = [
+        {"chain": 1, "draw": -1, "obs": 2},
+        {"chain": [2, 0], "draw": slice(None, None, -3), "obs": [4, 4, 1]},
+        {"chain": 0, "obs": [3, 1]},
+        {"obs": slice(0)},
+        pairs,
+    ]
+    for group in ("log_likelihood", "posterior_predictive"):
+        lazy = fit.idata[group]["y"]
+        whole = lazy.compute()
+        assert isinstance(whole.data, np.ndarray)
+        for selection in selections:
+            xr.testing.assert_identical(lazy.isel(selection), whole.isel(selection))
+        xr.testing.assert_identical(lazy.T, whole.T)
+    # Whole, this group would take 32 GB.
+    many = rep(np.arange(10**6) % 5, random_seed=0).idata["log_likelihood"]["y"]
+    assert many.isel(chain=0).isel(draw=0).values.shape == (10**6,)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -25,7 +25,10 @@ MAX_RATE = 1e18
 
 @dataclass(eq=False)
 class OnDemand(BackendArray):
-    """A (chain, draw, observation) array, of which `row` makes one draw's observations."""
+    """A (chain, draw, observation) array, of which `row` makes one draw's observations.
+
+    It uses only what xarray documents for lazy arrays, in "How to add a new backend".
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype

@@ -22,6 +22,6 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 compiled = _compiler()
-# For steps that allocate nothing: without reference counting, passing arrays is free.
-lean = _compiler(_nrt=False)
+# For the small steps of an inner loop: a call would count references to every array it passes.
+lean = _compiler(forceinline=True)
 inlined = _compiler(inline="always")

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts import lognormal, vector_math
+from ppv.models._counts import lognormal
 from ppv.models._counts.jit import compiled
 
 
@@ -103,7 +103,7 @@ def _log_pmf(counts: Array, weights: Array, thetas: Array, edges: Array) -> Arra
                 top[v] = max(top[v], counts[v] * thetas[k] - rates[k])
         for k in range(edges[draw], edges[draw + 1]):
             for v in range(len(counts)):
-                total[v] += weights[k] * vector_math.exp(counts[v] * thetas[k] - rates[k] - top[v])
+                total[v] += weights[k] * math.exp(counts[v] * thetas[k] - rates[k] - top[v])
         result[draw] = np.log(total) + top - factorials
     return result
 

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts import vector_math
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior, Mixing
 from ppv.models._counts.jit import compiled, inlined, lean
 
@@ -17,6 +16,9 @@ from ppv.models._counts.jit import compiled, inlined, lean
 LAST_STICK = 0.01
 # Up to this many equal counts are allocated one by one, which beats a binomial for each atom.
 FEW = 12
+# Bounds on the log likelihood of a count at an atom, relative to that at its own cluster. The
+# lower is far below rounding error in their sum, and the upper keeps that finite.
+MIN_LOG, MAX_LOG = -50.0, 300.0
 
 
 @inlined
@@ -170,8 +172,14 @@ def draw_mixing(rng: Generator, clusters: Clusters, hyper: Array) -> tuple[Array
 
 @lean
 def fill_row(row: Array, theta: float, rate: float, data: Data, offsets: Array) -> None:
+    """The likelihood of each distinct count at one atom. Only those in its reach need an exp."""
+    first, end = len(row), 0
     for v in range(len(row)):
-        row[v] = vector_math.exp(data.values[v] * theta - rate - offsets[v])
+        reached = data.values[v] * theta - rate - offsets[v] > MIN_LOG
+        first, end = min(first, v if reached else len(row)), max(end, v + 1 if reached else 0)
+        row[v] = math.exp(MIN_LOG)
+    for v in range(first, end):
+        row[v] = math.exp(min(max(data.values[v] * theta - rate - offsets[v], MIN_LOG), MAX_LOG))
 
 
 @compiled

@@ -15,7 +15,6 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts import vector_math
 from ppv.models._counts.dp.gibbs import fill_row
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Data, Mixing
 from ppv.models._counts.jit import compiled, lean
@@ -93,7 +92,7 @@ def _attempt(
             needed += (
                 (thetas[place] - hyper[MU]) ** 2 - (mixing.thetas[slots[place]] - hyper[MU]) ** 2
             ) / (2 * hyper[SIGMA] ** 2)
-    if not _likelihood_gain(mixing, data, slots, new, thetas, rows) > needed:
+    if not _gains_enough(mixing, data, slots, new, thetas, rows, needed):
         return heavy
     return _accept(mixing, heavy, light, slots, new, thetas, rows)
 
@@ -208,15 +207,19 @@ def _volume(one: Atom, other: Atom) -> float:
 
 
 @lean
-def _likelihood_gain(
+def _gains_enough(
     mixing: Mixing,
     data: Data,
     slots: tuple[int, ...],
     new: tuple[Atom, ...],
     thetas: tuple[float, ...],
     rows: Array,
-) -> float:
-    """The change in log likelihood. Leaves the new atoms' rows, then the mixture, in `rows`."""
+    needed: float,
+) -> bool:
+    """Whether the log likelihood gains what is `needed`.
+
+    Leaves the new atoms' rows, then the mixture, in `rows`.
+    """
     mixture = rows[3]
     for v in range(len(mixture)):
         mixture[v] = mixing.mixture[v]
@@ -227,13 +230,20 @@ def _likelihood_gain(
         if weight:
             fill_row(rows[place], thetas[place], rate, data, mixing.offsets)
             _add(mixture, weight, rows[place])
-    gain, lost = 0.0, 0
+    # Logs are dear, and a close bound refuses most moves: log r <= (r - 1)(r + 5) / (4r + 2).
+    bound, lost = 0.0, 0
     for v in range(len(mixture)):
         ratio = mixture[v] / mixing.mixture[v]
         # What is left after so much cancellation is rounding; the reverse is as unlikely.
         lost += not 1e-9 < ratio < 1e9
-        gain += data.repeats[v] * vector_math.log(ratio)
-    return -np.inf if lost else gain
+        bound += data.repeats[v] * (ratio - 1) * (ratio + 5) / (4 * ratio + 2)
+    if lost or not bound > needed:
+        return False
+    gain = 0.0
+    for v in range(len(mixture)):
+        if mixture[v] != mixing.mixture[v]:
+            gain += data.repeats[v] * math.log(mixture[v] / mixing.mixture[v])
+    return gain > needed
 
 
 @lean

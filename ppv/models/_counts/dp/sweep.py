@@ -6,7 +6,6 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts import vector_math
 from ppv.models._counts.dp import gibbs, moves
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior
 from ppv.models._counts.jit import compiled
@@ -58,7 +57,7 @@ def run(
         if not skipped:
             _note(record[draw], clusters, hyper, prior, data.size, len(weights))
             for v in range(len(data.values)):
-                logs[draw, v] = vector_math.log(mixing.mixture[v]) + mixing.offsets[v]
+                logs[draw, v] = math.log(mixing.mixture[v]) + mixing.offsets[v]
             kept_weights.append(weights)
             kept_thetas.append(thetas)
 
