@@ -1,4 +1,8 @@
-"""Ready-made models from the two source papers, and the data that the examples use."""
+"""Ready-made models from the two source papers, and the data that the examples use.
+
+The count models are `fep`, the fixed-effects Poisson (FEP); `rep`, the random-effects Poisson
+(REP); and `dpmp`, the Dirichlet-process mixture of Poissons (DPMP).
+"""
 
 import lazy_loader
 

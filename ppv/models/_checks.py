@@ -14,7 +14,8 @@ def numbers(values: Any, name: str, *, above: float = -np.inf) -> Array:
         array = np.ma.filled(np.ma.asarray(getattr(values, "values", values), dtype=float), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}.") from error
-    if (bad := ~np.isfinite(array)).any():
+    bad = ~np.isfinite(array)
+    if bad.any():
         raise ValueError(
             f"{name} has missing or infinite values: {bad.sum()} in all, the first at position "
             f"{bad.argmax()}. Fill or remove them."
@@ -29,7 +30,8 @@ def whole_numbers(values: Any, name: str, *, least: int = 0) -> Array:
     if (array < least).any():
         problem = "cannot be negative" if least == 0 else f"must be at least {least}"
         raise ValueError(f"{name} {problem}; got {array.min():g}.")
-    if (fractional := array != np.rint(array)).any():
+    fractional = array != np.rint(array)
+    if fractional.any():
         raise ValueError(
             f"{name} must hold whole numbers (integers); got {array[fractional][0]:g}."
         )

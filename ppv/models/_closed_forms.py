@@ -47,6 +47,8 @@ def normal(
 ) -> ClosedForm:
     """A normal mean ``theta`` with a normal prior, and a known variance (section 2.1).
 
+    The term for ``theta`` is 1 / (n / noise_var + 1 / prior_var), and the residual is noise_var.
+
     Parameters
     ----------
     y : array
@@ -69,15 +71,7 @@ def normal(
             "y", pm.Normal("theta", prior_mean, prior_var**0.5), noise_var**0.5, observed=data
         )
 
-    return _closed_form(
-        "normal",
-        ["theta"],
-        ["theta"],
-        mean,
-        noise_var,
-        lambda known: 0 if known else variance,
-        model,
-    )
+    return _closed_form("normal", ["theta"], ["theta"], mean, noise_var, {(): variance}, model)
 
 
 def normal_gamma(
@@ -94,6 +88,9 @@ def normal_gamma(
     The precision is Gamma(alpha0, rate beta0) and, given it, ``mu`` is normal with mean mu0 and
     kappa0 times that precision. Equally, the variance is InverseGamma(alpha0, beta0): the
     normal-inverse-gamma model of section 2.1 has ``mu0=0`` and ``kappa0=1``.
+
+    With the posterior's alpha, beta and kappa, the residual is beta / (alpha - 1), and the term
+    for ``mu`` is that over kappa.
 
     Parameters
     ----------
@@ -125,15 +122,10 @@ def normal_gamma(
         pm.Normal("y", pm.Normal("mu", mu0, tau=kappa0 * precision), tau=precision, observed=data)
 
     names = ["mu", "precision", "variance"]
-    return _closed_form(
-        "normal-gamma",
-        names,
-        by,
-        mean,
-        noise,
-        lambda known: 0 if "mu" in known else noise / kappa,
-        model,
+    left = dict.fromkeys(
+        [(), ("precision",), ("variance",), ("precision", "variance")], noise / kappa
     )
+    return _closed_form("normal-gamma", names, by, mean, noise, left, model)
 
 
 def beta_binomial(
@@ -141,7 +133,8 @@ def beta_binomial(
 ) -> ClosedForm:
     """Successes in future trials, with a Beta(a, b) prior on their probability ``p``.
 
-    The term for ``p`` is the larger only when ``future_trials > a + b + trials``.
+    With m future trials, s = a + b + trials and the posterior mean p, the residual is
+    m p (1 - p) s / (s + 1), and the term for ``p`` is m / s times that: the larger only if m > s.
 
     Parameters
     ----------
@@ -168,15 +161,8 @@ def beta_binomial(
     def model(pm: Any) -> None:
         pm.Binomial("y", pm.Data("trials", trials), pm.Beta("p", a, b), observed=successes)
 
-    return _closed_form(
-        "beta-binomial",
-        ["p"],
-        ["p"],
-        future_trials * p,
-        noise,
-        lambda known: 0 if known else noise * future_trials / size,
-        model,
-    )
+    left = {(): noise * future_trials / size}
+    return _closed_form("beta-binomial", ["p"], ["p"], future_trials * p, noise, left, model)
 
 
 def two_way_anova(
@@ -219,7 +205,7 @@ def two_way_anova(
     tau_given_beta, beta_given_tau = t * s / (s + B * t), b * s / (s + T * b)
     grand = s + B * t + T * b
     both = (1 - 1 / T) * tau_given_beta + t * s**2 / (T * (s + T * b) * grand) + beta_given_tau
-    left = {(): both, ("tau",): beta_given_tau, ("beta",): tau_given_beta, ("beta", "tau"): 0}
+    left = {(): both, ("tau",): beta_given_tau, ("beta",): tau_given_beta}
 
     mean, data = 0.0, None if y is None else numbers(y, "`y`")
     if data is not None:
@@ -248,15 +234,7 @@ def two_way_anova(
             dims=("replicate", "treatment", "block"),
         )
 
-    return _closed_form(
-        "two-way ANOVA",
-        ["tau", "beta"],
-        by,
-        mean,
-        noise_var,
-        lambda known: left[tuple(sorted(known))],
-        model,
-    )
+    return _closed_form("two-way ANOVA", ["tau", "beta"], by, mean, noise_var, left, model)
 
 
 def _plain(**values: Any) -> None:
@@ -279,22 +257,23 @@ def _closed_form(
     by: By,
     mean: Any,
     floor: Any,
-    left: Callable[[Sequence[str]], Any],
+    left: Mapping[Any, Any],
     model: Callable[[Any], None],
 ) -> ClosedForm:
-    """`left` gives the variance of the conditional mean that some known variables leave."""
+    """`left` maps known variables, sorted, to the variance of the conditional mean they leave.
+
+    Those that leave none are not listed.
+    """
     steps = parse(by)
     named = merged(steps).variables
     for name in [*named, *(array.name for array in merged(steps).arrays)]:
         choice(name, "A step of `by`", names)
     order = in_sequence(len(steps))
-    values: Mapping[Any, Any] = {"mean": mean, "floor": floor}
+    values: dict[Any, Any] = {"mean": mean, "floor": floor}
     for known in prefixes(order):
         step = merged(steps[place] for place in known)
-        values = {
-            **values,
-            known: left([*step.variables, *(n for n in names if step.rest and n not in named)]),
-        }
+        rest = [name for name in names if step.rest and name not in named]
+        values[known] = left.get(tuple(sorted({*step.variables, *rest})), 0)
     arrays = xr.broadcast(*(xr.DataArray(value) for value in values.values()))
     exact = {
         key: Estimate.known(a.values.astype(float).ravel())

@@ -26,9 +26,7 @@ def checked_candidates(candidates: Any, argument: str) -> Mapping[str, Candidate
 
 def fit_candidate(candidate: Candidate, y: Array, rng: np.random.Generator) -> Any:
     """Fit a copy of `y`, with a seed if the function takes one and has not been given one."""
-    seed, parameter = (
-        int(rng.integers(2**31)),
-        inspect.signature(candidate).parameters.get("random_seed"),
-    )
+    seed = int(rng.integers(2**31))
+    parameter = inspect.signature(candidate).parameters.get("random_seed")
     takes_seed = parameter is not None and parameter.default in (None, parameter.empty)
     return candidate(y.copy(), **({"random_seed": seed} if takes_seed else {}))

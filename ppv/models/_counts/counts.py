@@ -1,4 +1,4 @@
-"""The user's counts, checked and tallied."""
+"""The user's counts, checked, and their distinct values."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -26,7 +26,7 @@ def checked_counts(y: Any, name: str = "`y`") -> Array:
 
 
 @dataclass(frozen=True)
-class Tally:
+class Counts:
     """`y` is `values[places]`, and each value occurs `repeats` times."""
 
     y: Array

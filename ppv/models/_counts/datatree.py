@@ -16,7 +16,7 @@ from xarray.core import indexing
 
 from ppv import __version__
 from ppv._estimators.estimate import Array
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.mixing import Mixing
 
 # NumPy's Poisson generator refuses a rate beyond about this.
@@ -65,10 +65,15 @@ def _spread_out(logs: Array, places: Array, draw: int) -> Array:
 
 
 def make_datatree(
-    model: str, tally: Tally, posterior: Mapping[str, Array], mixing: Mixing, logs: Array, seed: int
+    model: str,
+    counts: Counts,
+    posterior: Mapping[str, Array],
+    mixing: Mixing,
+    logs: Array,
+    seed: int,
 ) -> xr.DataTree:
     """`posterior` holds (chain, draw) arrays, and `logs` each distinct count's log likelihood."""
-    shape, size = posterior["mu"].shape, len(tally.y)
+    shape, size = posterior["mu"].shape, len(counts.y)
     coords = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
     attrs = {
         "inference_library": "ppv",
@@ -87,8 +92,8 @@ def make_datatree(
         "posterior": xr.Dataset(
             {name: (list(coords), values) for name, values in posterior.items()}, coords, attrs
         ),
-        "log_likelihood": pointwise(float, partial(_spread_out, logs, tally.places)),
+        "log_likelihood": pointwise(float, partial(_spread_out, logs, counts.places)),
         "posterior_predictive": pointwise(np.int64, partial(simulate, mixing, seed, size)),
-        "observed_data": xr.Dataset({"y": ("obs", tally.y)}, {"obs": np.arange(size)}),
+        "observed_data": xr.Dataset({"y": ("obs", counts.y)}, {"obs": np.arange(size)}),
     }
     return xr.DataTree.from_dict(groups)

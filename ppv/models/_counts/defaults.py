@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppv.models._counts import lognormal, priors
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.priors import Gamma, HalfNormal, InverseGammaVariance, Normal, Priors
 
 MU_SD = 2.5
@@ -18,13 +18,11 @@ MU_SD = 2.5
 BASE_OBSERVATIONS = 20
 
 
-def choose_priors(tally: Tally, model: str, mu: Any, sigma: Any, alpha: Any = None) -> Priors:
+def choose_priors(counts: Counts, model: str, mu: Any, sigma: Any, alpha: Any = None) -> Priors:
     if mu is None:
-        mu = _base_centre(tally) if model == "DPMP" else Normal(_rounded(_log_mean(tally)), MU_SD)
+        mu = _base_centre(counts) if model == "DPMP" else Normal(_rounded(_log_mean(counts)), MU_SD)
     if sigma is None:
-        sigma = {"FEP": lambda _: HalfNormal(0.5, 1.0), "REP": _for_rep, "DPMP": _for_dpmp}[model](
-            tally
-        )
+        sigma = _default_sigma(counts, model)
     if model == "DPMP":
         alpha = priors.checked(Gamma(2.0, 1.0) if alpha is None else alpha, "alpha", (Gamma,), 0)
     return Priors(
@@ -34,27 +32,33 @@ def choose_priors(tally: Tally, model: str, mu: Any, sigma: Any, alpha: Any = No
     )
 
 
-def _log_mean(tally: Tally) -> float:
-    return float(np.log((tally.y.sum() + 0.5) / len(tally.y)))
+def _default_sigma(counts: Counts, model: str) -> HalfNormal:
+    if model == "FEP":
+        return HalfNormal(0.5, 1.0)
+    return _for_rep(counts) if model == "REP" else _for_dpmp(counts)
 
 
-def _base_centre(tally: Tally) -> Normal:
-    """Near the typical count. DPMP learns mu from a few atoms, which one outlier would drag."""
-    logs = np.log(tally.y + 0.5)
-    error = max(logs.std() / np.sqrt(len(logs)), 1 / np.sqrt(tally.y.sum() + 1))
+def _log_mean(counts: Counts) -> float:
+    return float(np.log((counts.y.sum() + 0.5) / len(counts.y)))
+
+
+def _base_centre(counts: Counts) -> Normal:
+    """Near the typical count. `dpmp` learns mu from a few atoms, which an outlier would drag."""
+    logs = np.log(counts.y + 0.5)
+    error = max(logs.std() / np.sqrt(len(logs)), 1 / np.sqrt(counts.y.sum() + 1))
     return Normal(
-        _rounded(min(logs.mean(), _log_mean(tally))), _rounded(min(0.5 + 3 * error, MU_SD))
+        _rounded(min(logs.mean(), _log_mean(counts))), _rounded(min(0.5 + 3 * error, MU_SD))
     )
 
 
-def _for_rep(tally: Tally) -> HalfNormal:
+def _for_rep(counts: Counts) -> HalfNormal:
     """Wide around a rough estimate of sigma, so that it neither shrinks nor inflates it."""
     sigmas = np.geomspace(0.05, 6, 14)
-    centre = _log_mean(tally)
+    centre = _log_mean(counts)
 
     def log_density(mus: np.ndarray) -> np.ndarray:
         return (
-            lognormal.log_likelihood(tally, mus, sigmas[:, None])
+            lognormal.log_likelihood(counts, mus, sigmas[:, None])
             - 0.5 * ((mus - centre) / MU_SD) ** 2
         )
 
@@ -68,9 +72,9 @@ def _for_rep(tally: Tally) -> HalfNormal:
     return HalfNormal(_rounded(max(estimate, 0.5)), _rounded(1.5 * estimate + 0.5))
 
 
-def _for_dpmp(tally: Tally) -> HalfNormal:
+def _for_dpmp(counts: Counts) -> HalfNormal:
     """The atoms follow the counts whatever sigma is, so it need only suit a new cluster."""
-    y = tally.y
+    y = counts.y
     typical, variance = np.exp(np.log(y + 0.5).mean()), max(y.var(), y.mean(), 0.5)
     excess = max(len(y) / BASE_OBSERVATIONS, 2) * variance / typical**2
     upper = _rounded(np.sqrt(np.log1p(excess) / 2))

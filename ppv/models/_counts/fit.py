@@ -19,7 +19,7 @@ from ppv._results.intervals import checked_probability
 from ppv._sources.request import Request, Source
 from ppv._sources.steps import By
 from ppv.models._checks import choice, numbers
-from ppv.models._counts.counts import Tally, checked_counts
+from ppv.models._counts.counts import Counts, checked_counts
 from ppv.models._counts.mixing import AtomicMixing, Mixing, NormalMixing
 from ppv.models._counts.priors import Priors
 from ppv.models._counts.source import STEPS, RateMoments, count_source
@@ -31,10 +31,13 @@ MAX_VALUES = 200_000_000
 class CountFit(Reported):
     """The posterior of `fep`, `rep` or `dpmp`. A unit's own effect is always integrated out.
 
+    G is the distribution of the units' log rates.
+
     Attributes
     ----------
     model : str
-        "FEP", "REP" or "DPMP".
+        "FEP" (fixed-effects Poisson), "REP" (random-effects Poisson) or "DPMP"
+        (Dirichlet-process mixture of Poissons).
     idata : xarray.DataTree
         For ArviZ. Its posterior holds ``y_mean`` and ``y_var`` (the moments of a count given
         G, summed exactly over any atoms), ``mu``, ``sigma``, for FEP ``theta``, and for DPMP
@@ -46,7 +49,7 @@ class CountFit(Reported):
     model: str
     idata: xr.DataTree
     priors: Priors
-    _tally: Tally
+    _observed: Counts
     _mixing: Mixing
     _logs: Array
     _rates: RateMoments | None
@@ -70,7 +73,7 @@ class CountFit(Reported):
         group : {"posterior", "prior"}
         """
         values = (
-            np.arange(self._tally.y.max() + 1)
+            np.arange(self._observed.y.max() + 1)
             if counts is None
             else checked_counts(counts, "`counts`")
         )
@@ -109,17 +112,14 @@ class CountFit(Reported):
     def atoms(self) -> xr.Dataset:
         """Draws of G itself, as a ``weight`` and a log rate ``theta`` for each ``atom``.
 
-        Draws with fewer atoms are padded with weight zero. Only DPMP has atoms.
+        Draws with fewer atoms are padded with weight zero. Only a fit by `dpmp` has atoms.
         """
         if not isinstance(self._mixing, AtomicMixing):
             raise ValueError(f"{self.model} has no atoms: its G is given by `idata.posterior`.")
-        parts = zip(("weight", "theta"), self._mixing.padded(), strict=True)
-        return xr.Dataset(
-            {
-                name: self._labelled(part, name, atom=np.arange(part.shape[1]))
-                for name, part in parts
-            }
-        )
+        weights, thetas = self._mixing.padded()
+        atom = np.arange(weights.shape[1])
+        weight = self._labelled(weights, "weight", atom=atom)
+        return xr.Dataset({"weight": weight, "theta": self._labelled(thetas, "theta", atom=atom)})
 
     def scores(self) -> pd.Series:
         """How well the model predicts its data.
@@ -135,10 +135,10 @@ class CountFit(Reported):
         """
         import arviz_stats
 
-        repeats, logs = self._tally.repeats, self._logs
+        repeats, logs = self._observed.repeats, self._logs
         predictive = repeats @ (logsumexp(logs, axis=0) - np.log(len(logs)))
         penalty = 2 * (predictive - repeats @ logs.mean(axis=0))
-        distinct = self._labelled(logs, "y", count=self._tally.values).to_dataset()
+        distinct = self._labelled(logs, "y", count=self._observed.values).to_dataset()
         tree = xr.DataTree.from_dict(
             {
                 "posterior": self.idata["posterior"].to_dataset()[["y_mean"]],
@@ -166,7 +166,13 @@ class CountFit(Reported):
                 "whatever the data. Give that prior an `upper` bound, or use the default."
             )
         return count_source(
-            self.model, self._rates, self._mixing, self._layout, self._seed, self._tally.y, request
+            self.model,
+            self._rates,
+            self._mixing,
+            self._layout,
+            self._seed,
+            self._observed.y,
+            request,
         )
 
     @property
@@ -174,7 +180,8 @@ class CountFit(Reported):
         return Layout(np.indices(self.idata["posterior"]["mu"].shape)[0].ravel())
 
     def _draws(self, group: str, width: int) -> Mixing:
-        if (size := len(self._logs)) * width > MAX_VALUES:
+        size = len(self._logs)
+        if size * width > MAX_VALUES:
             raise ValueError(
                 f"{size:,} draws at {width:,} points exceed {MAX_VALUES:,} values. Ask for fewer "
                 "points."
@@ -204,14 +211,12 @@ class CountFit(Reported):
         notes = [
             f"{name}: {prior}" for name, prior in vars(self.priors).items() if prior is not None
         ]
-        cautions = (
-            []
-            if self._rates
-            else ["Under this prior on sigma the predictive variance is infinite."]
-        )
+        cautions = []
+        if self._rates is None:
+            cautions.append("Under this prior on sigma the predictive variance is infinite.")
         caption = "{} chains of {} draws".format(*posterior["mu"].shape)
         return Report(
-            f"{self.model} fit to {len(self._tally.y)} counts",
+            f"{self.model} fit to {len(self._observed.y)} counts",
             [Table(caption, header, rows, header[1:])],
             notes,
             cautions,

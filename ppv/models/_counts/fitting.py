@@ -12,7 +12,7 @@ from ppv._messages import listing, warn
 from ppv._sources.request import Seed
 from ppv.models._checks import whole_numbers
 from ppv.models._counts import lognormal
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.datatree import make_datatree
 from ppv.models._counts.defaults import choose_priors
 from ppv.models._counts.dp.chains import sample_chains
@@ -38,7 +38,7 @@ def fep(
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> CountFit:
-    """Fixed-effects Poisson: every count has the rate exp(theta), and theta is N(mu, sigma).
+    """Fixed-effects Poisson (FEP): every count has the rate exp(theta), with theta ~ N(mu, sigma).
 
     This is equation 1 of Krnjajić and Draper. The arguments are those of `rep`.
 
@@ -47,18 +47,19 @@ def fep(
     >>> ppv.models.fep([3, 5, 4, 4]).decompose().variance.round().values
     array([1., 0., 4.])
     """
-    tally, shape, rng = Tally.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
-    priors = choose_priors(tally, "FEP", mu, sigma)
+    counts, shape, rng = Counts.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
+    priors = choose_priors(counts, "FEP", mu, sigma)
     centre, sd = (priors.mu.mean, priors.mu.sd) if isinstance(priors.mu, Normal) else (priors.mu, 0)
 
     def log_density(theta: Array, sigmas: Array) -> Array:
         variance = sd**2 + sigmas**2
         prior = -0.5 * ((theta - centre) ** 2 / variance + np.log(variance))
-        return tally.y.sum() * theta - len(tally.y) * np.exp(theta) + prior
+        return counts.y.sum() * theta - len(counts.y) * np.exp(theta) + prior
 
-    grid = posterior_grid(
-        log_density, _span(tally, centre, max(sd, 3)), priors.sigma, 0.2, lambda theta, _: 2 * theta
-    )
+    def tilt(theta: Array, sigmas: Array) -> Array:
+        return 2 * theta
+
+    grid = posterior_grid(log_density, _span(counts, centre, max(sd, 3)), priors.sigma, 0.2, tilt)
     theta, sigmas = grid.draw(rng, shape[0] * shape[1])
     pull = sd**2 / (sd**2 + sigmas**2)
     mus = rng.normal(centre + pull * (theta - centre), np.sqrt(pull) * sigmas)
@@ -67,7 +68,7 @@ def fep(
     )
     drawn = {"theta": theta, "mu": mus, "sigma": sigmas}
     return _fit(
-        "FEP", tally, priors, drawn, shape, NormalMixing(theta, np.zeros_like(theta)), rates, rng
+        "FEP", counts, priors, drawn, shape, NormalMixing(theta, np.zeros_like(theta)), rates, rng
     )
 
 
@@ -82,7 +83,7 @@ def rep(
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> CountFit:
-    """Random-effects Poisson: each count has a log rate of its own, from G = N(mu, sigma).
+    """Random-effects Poisson (REP): each count has a log rate of its own, from G = N(mu, sigma).
 
     This is equation 2 of Krnjajić and Draper. The log rates are integrated out, and the
     posterior of the two parameters is computed on a grid, so the draws are independent.
@@ -110,9 +111,9 @@ def rep(
     >>> ppv.models.rep(visits).decompose().share.round(2).values
     array([0.  , 0.91, 0.09])
     """
-    tally, shape, rng = Tally.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
-    priors = choose_priors(tally, "REP", mu, sigma)
-    grid = _rep_grid(tally, priors)
+    counts, shape, rng = Counts.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
+    priors = choose_priors(counts, "REP", mu, sigma)
+    grid = _rep_grid(counts, priors)
     mus, sigmas = grid.draw(rng, shape[0] * shape[1])
     rates = None
     if priors.has_variance:
@@ -120,16 +121,8 @@ def rep(
             *(part.ravel() for part in np.broadcast_arrays(grid.locations, grid.sigmas[:, None]))
         )
         rates = RateMoments.on_grid(cells, grid.weights.ravel())
-    return _fit(
-        "REP",
-        tally,
-        priors,
-        {"mu": mus, "sigma": sigmas},
-        shape,
-        NormalMixing(mus, sigmas),
-        rates,
-        rng,
-    )
+    drawn = {"mu": mus, "sigma": sigmas}
+    return _fit("REP", counts, priors, drawn, shape, NormalMixing(mus, sigmas), rates, rng)
 
 
 def dpmp(
@@ -146,10 +139,11 @@ def dpmp(
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> CountFit:
-    """Dirichlet-process mixture of Poissons: log rates from G, with G ~ DP(alpha, N(mu, sigma)).
+    """Dirichlet-process mixture of Poissons (DPMP): log rates from a distribution G of any shape.
 
-    This is equation 4 of Krnjajić and Draper. The sampler has no fixed truncation, and its cost
-    grows with the number of distinct counts. The first call ever compiles it.
+    G ~ DP(alpha, N(mu, sigma)), as in equation 4 of Krnjajić and Draper. The sampler has no fixed
+    truncation, and its cost grows with the number of distinct counts. The first call ever
+    compiles it.
 
     Parameters
     ----------
@@ -181,8 +175,8 @@ def dpmp(
     >>> fit.pmf([0, 1, 2]).shape
     (4, 2000, 3)
     """
-    tally, shape, rng = Tally.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
-    priors, size = choose_priors(tally, "DPMP", mu, sigma, alpha), len(tally.y)
+    counts, shape, rng = Counts.of(y), _shape(chains, draws), np.random.default_rng(random_seed)
+    priors, size = choose_priors(counts, "DPMP", mu, sigma, alpha), len(counts.y)
     if thin is None:
         usual = 1 + (size > 500) + (size > 2000)
         # A short run cannot pass the checks however it is thinned.
@@ -191,7 +185,7 @@ def dpmp(
         thins = [int(whole_numbers(thin, "`thin`", least=1))]
     for sweeps in thins:
         found = sample_chains(
-            tally,
+            counts,
             priors,
             draws=shape[1],
             tune=int(whole_numbers(tune, "`tune`")),
@@ -200,8 +194,9 @@ def dpmp(
             rngs=rng.spawn(shape[0]),
             progressbar=progressbar,
         )
-        fit = _dirichlet_fit(tally, priors, shape, rng, *found)
-        if not (problems := _convergence_problems(fit)):
+        fit = _dirichlet_fit(counts, priors, shape, rng, *found)
+        problems = _convergence_problems(fit)
+        if not problems:
             break
     for problem in problems:
         warn(f"{problem}. Raise `draws` or `thin`.")
@@ -209,7 +204,7 @@ def dpmp(
 
 
 def _dirichlet_fit(
-    tally: Tally, priors: Priors, shape: tuple[int, int], rng: np.random.Generator, *found: Array
+    counts: Counts, priors: Priors, shape: tuple[int, int], rng: np.random.Generator, *found: Array
 ) -> CountFit:
     record, logs, weights, thetas = found
     drawn = dict(zip(COLUMNS, record.T, strict=True))
@@ -219,42 +214,41 @@ def _dirichlet_fit(
     if priors.has_variance:
         layout = Layout(np.indices(shape)[0].ravel())
         rates = RateMoments.of_dirichlet(
-            first, second, noise, drawn["alpha"] + len(tally.y), layout
+            first, second, noise, drawn["alpha"] + len(counts.y), layout
         )
     drawn["n_clusters"] = drawn["n_clusters"].astype(int)
     return _fit(
-        "DPMP", tally, priors, drawn, shape, mixing, rates, rng, logs - gammaln(tally.values + 1)
+        "DPMP", counts, priors, drawn, shape, mixing, rates, rng, logs - gammaln(counts.values + 1)
     )
 
 
 def _shape(chains: int, draws: int) -> tuple[int, int]:
-    return int(whole_numbers(chains, "`chains`", least=1)), int(
-        whole_numbers(draws, "`draws`", least=MIN_DRAWS)
-    )
+    chains = int(whole_numbers(chains, "`chains`", least=1))
+    return chains, int(whole_numbers(draws, "`draws`", least=MIN_DRAWS))
 
 
-def _span(tally: Tally, centre: float, sd: float) -> tuple[float, float]:
+def _span(counts: Counts, centre: float, sd: float) -> tuple[float, float]:
     """An interval of log rates that holds both the counts and the prior."""
-    return min(centre - 8 * sd, -30), min(max(centre + 8 * sd, np.log(tally.y.max() + 1) + 10), 60)
+    return min(centre - 8 * sd, -30), min(max(centre + 8 * sd, np.log(counts.y.max() + 1) + 10), 60)
 
 
-def _rep_grid(tally: Tally, priors: Priors) -> Grid:
+def _rep_grid(counts: Counts, priors: Priors) -> Grid:
     mu = priors.mu
 
     def log_density(mus: Array, sigmas: Array) -> Array:
         prior = -0.5 * ((mus - mu.mean) / mu.sd) ** 2 if isinstance(mu, Normal) else 0
-        return lognormal.log_likelihood(tally, mus, sigmas) + prior
+        return lognormal.log_likelihood(counts, mus, sigmas) + prior
 
     def tilt(mus: Array, sigmas: Array) -> Array:
         return (2 * mus + 2 * sigmas**2) * priors.has_variance
 
-    span = _span(tally, mu.mean, mu.sd) if isinstance(mu, Normal) else (mu, mu)
-    return posterior_grid(log_density, span, priors.sigma, 0.5 / np.sqrt(tally.y.mean() + 1), tilt)
+    span = _span(counts, mu.mean, mu.sd) if isinstance(mu, Normal) else (mu, mu)
+    return posterior_grid(log_density, span, priors.sigma, 0.5 / np.sqrt(counts.y.mean() + 1), tilt)
 
 
 def _fit(
     model: str,
-    tally: Tally,
+    counts: Counts,
     priors: Priors,
     drawn: Mapping[str, Array],
     shape: tuple[int, int],
@@ -268,17 +262,11 @@ def _fit(
         name: v.reshape(shape)
         for name, v in {"y_mean": mean, "y_var": mean + variance, **drawn}.items()
     }
-    logs, seed = mixing.log_pmf(tally.values) if logs is None else logs, int(rng.integers(2**63))
-    return CountFit(
-        model,
-        make_datatree(model, tally, posterior, mixing, logs, seed),
-        priors,
-        tally,
-        mixing,
-        logs,
-        rates,
-        seed,
-    )
+    if logs is None:
+        logs = mixing.log_pmf(counts.values)
+    seed = int(rng.integers(2**63))
+    idata = make_datatree(model, counts, posterior, mixing, logs, seed)
+    return CountFit(model, idata, priors, counts, mixing, logs, rates, seed)
 
 
 def _convergence_problems(fit: CountFit) -> list[str]:

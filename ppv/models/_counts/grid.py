@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -53,9 +54,8 @@ def posterior_grid(
         if span[0] == span[1]:
             locations = np.full((len(sigmas), 1), span[0])
         else:
-            ends = _bracket(
-                lambda at: both(at, sigmas[:, None]), *np.multiply.outer(span, np.ones(len(sigmas)))
-            )
+            low, high = np.multiply.outer(span, np.ones(len(sigmas)))
+            ends = _bracket(partial(both, sigmas=sigmas[:, None]), low, high)
             locations = np.linspace(*ends, points, axis=1)
         return locations, both(locations, sigmas[:, None])
 

@@ -60,10 +60,8 @@ class LearningCurves(Stored):
         Both have standard errors. A ratio of 1.41 for a doubling is the square-root law.
         """
         values = self.dataset[list(MEASURES)].to_dataarray("measure")
-        mean, error = (
-            values.mean("replicate"),
-            values.std("replicate", ddof=1) / values.sizes["replicate"] ** 0.5,
-        )
+        mean = values.mean("replicate")
+        error = values.std("replicate", ddof=1) / values.sizes["replicate"] ** 0.5
         ratio = mean / mean.shift(n=-1)
         ratio_error = ratio * np.hypot(error / mean, (error / mean).shift(n=-1))
         table = xr.Dataset({"mean": mean, "se": error, "ratio": ratio, "ratio_se": ratio_error})
@@ -108,25 +106,20 @@ class LearningCurves(Stored):
         estimate = float(_crossing(values.mean(axis=-1)[None], sizes, n)[0])
         low, high = np.quantile(_crossing(resampled, sizes, n), [tail, 1 - tail], method="nearest")
 
-        if (
-            not sizes[0] / MAX_EXTRAPOLATION
-            <= min(estimate, n)
-            <= max(estimate, n)
-            <= sizes[-1] * MAX_EXTRAPOLATION
-        ):
+        smallest, largest = sizes[0] / MAX_EXTRAPOLATION, sizes[-1] * MAX_EXTRAPOLATION
+        if not (smallest <= estimate <= largest and smallest <= n <= largest):
             message = (
                 f"There is no equivalent sample size within reach of the sizes tried ({sizes[0]} "
                 f"to {sizes[-1]}): at none does {pair[1]} come near the {measure} of {pair[0]} at "
                 f"n = {n}."
             )
             return EquivalentSize(np.nan, np.nan, np.nan, message)
-        verdict = (
-            "more data"
-            if low > n
-            else "less data"
-            if high < n
-            else "no detectably different amount of data"
-        )
+        if low > n:
+            verdict = "more data"
+        elif high < n:
+            verdict = "less data"
+        else:
+            verdict = "no detectably different amount of data"
         message = (
             f"For the {measure} of {pair[0]} at n = {n}, {pair[1]} needs {verdict}: "
             f"{estimate:.0f} ({low:.0f} to {high:.0f})."
@@ -171,7 +164,8 @@ def learning_curves(
     sizes : list of int
     replicates : int, default 20
     models : mapping, optional
-        Functions from counts to a `CountFit`. By default REP and DPMP.
+        Functions from counts to a `CountFit`. By default "REP", the random-effects Poisson
+        `rep`, and "DPMP", the Dirichlet-process mixture `dpmp`.
     ci_prob : float, default 0.9
         The probability of the bands and intervals, by default the paper's.
     random_seed : int or Generator, optional
@@ -191,13 +185,8 @@ def learning_curves(
     if len(steps) < 2:
         raise ValueError(f"A curve needs at least two `sizes`; got {list(sizes)}.")
     count = int(whole_numbers(replicates, "`replicates`", least=2))
-    pool = (
-        source
-        if isinstance(source, CountGenerator)
-        else CountGenerator()
-        if source is None
-        else checked_counts(source, "`source`")
-    )
+    source = CountGenerator() if source is None else source
+    pool = source if isinstance(source, CountGenerator) else checked_counts(source, "`source`")
     if not isinstance(pool, CountGenerator) and steps[-1] > len(pool):
         raise ValueError(f"`sizes` goes up to {steps[-1]}, but there are only {len(pool)} counts.")
 
@@ -206,15 +195,13 @@ def learning_curves(
     # A short run's own noise is part of the spread over replicates, and so of the errors.
     with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
         for replicate, step in track(cases, len(cases), "Replicates", progressbar):
-            y = (
-                pool.sample(steps[step], rng)
-                if isinstance(pool, CountGenerator)
-                else rng.choice(pool, steps[step], replace=False)
-            )
+            if isinstance(pool, CountGenerator):
+                y = pool.sample(steps[step], rng)
+            else:
+                y = rng.choice(pool, steps[step], replace=False)
             for place, candidate in enumerate(models.values()):
-                found[:, place, step, replicate] = _measures(
-                    fit_candidate(candidate, y, rng), probability
-                )
+                fit = fit_candidate(candidate, y, rng)
+                found[:, place, step, replicate] = _measures(fit, probability)
     dataset = xr.Dataset(
         {
             name: (["model", "n", "replicate"], values)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.jit import compiled, lean
 
 # The trapezoid rule is good to about 1e-7 with steps no longer than either of these.
@@ -43,7 +43,10 @@ def _log_integral(count: float, log_count: float, mu: float, sigma: float) -> fl
 
 @compiled
 def log_pmf(counts: Array, mus: Array, sigmas: Array) -> Array:
-    """Log probabilities with shape (parameter pair, count)."""
+    """Log probabilities with shape (parameter pair, count).
+
+    P(y | mu, sigma) is the integral of Poisson(y | exp(theta)) N(theta | mu, sigma) over theta.
+    """
     result = np.empty((len(mus), len(counts)))
     for v, count in enumerate(counts):
         log_count, factorial = math.log(count + 0.5), math.lgamma(count + 1)
@@ -52,8 +55,8 @@ def log_pmf(counts: Array, mus: Array, sigmas: Array) -> Array:
     return result
 
 
-def log_likelihood(tally: Tally, mus: Array, sigmas: Array) -> Array:
+def log_likelihood(counts: Counts, mus: Array, sigmas: Array) -> Array:
     mus, sigmas = np.broadcast_arrays(mus, sigmas)
-    return (log_pmf(tally.values, mus.flatten(), sigmas.flatten()) @ tally.repeats).reshape(
+    return (log_pmf(counts.values, mus.flatten(), sigmas.flatten()) @ counts.repeats).reshape(
         mus.shape
     )

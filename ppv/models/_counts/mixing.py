@@ -21,7 +21,7 @@ class NormalMixing:
     sigmas: Array
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean and variance of the rate."""
+        """The rate's mean m = exp(mu + sigma^2 / 2), and its variance m^2 (exp(sigma^2) - 1)."""
         with np.errstate(over="ignore"):
             mean = np.exp(self.mus + self.sigmas**2 / 2)
             return mean, mean**2 * np.expm1(self.sigmas**2)
@@ -61,6 +61,7 @@ class AtomicMixing:
         return np.r_[0, np.cumsum(self.sizes)]
 
     def moments(self) -> tuple[Array, Array]:
+        """The rate's mean m = sum(w exp(theta)), and its variance sum(w (exp(theta) - m)^2)."""
         rates = np.exp(self.thetas)
         mean = np.add.reduceat(self.weights * rates, self.edges[:-1])
         squares = self.weights * np.square(rates - np.repeat(mean, self.sizes))
@@ -93,6 +94,7 @@ class AtomicMixing:
 
 @compiled
 def _log_pmf(counts: Array, weights: Array, thetas: Array, edges: Array) -> Array:
+    """The log of P(y | G) = sum(w Poisson(y | exp(theta))), with shape (draw, count)."""
     result, rates = np.empty((len(edges) - 1, len(counts))), np.exp(thetas)
     factorials = np.array([math.lgamma(count + 1) for count in counts])
     for draw in range(len(result)):

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import erf, erfinv, gammaincc, gammainccinv
 
 from ppv._estimators.estimate import Array
 from ppv.models._checks import numbers
@@ -64,8 +65,6 @@ class HalfNormal:
         return 0.0, 0.5 / self.scale**2, 0.0
 
     def _draw(self, rng: np.random.Generator, size: int) -> Array:
-        from scipy.special import erf, erfinv
-
         width = self.scale * np.sqrt(2)
         return width * erfinv(rng.random(size) * erf(self.upper / width))
 
@@ -96,8 +95,6 @@ class InverseGammaVariance:
         return -2.0 * self.shape - 1, 0.0, float(self.scale)
 
     def _draw(self, rng: np.random.Generator, size: int) -> Array:
-        from scipy.special import gammaincc, gammainccinv
-
         mass = gammaincc(self.shape, self.scale / self.upper**2)
         return np.sqrt(self.scale / gammainccinv(self.shape, rng.random(size) * mass))
 
@@ -115,7 +112,7 @@ type SigmaPrior = HalfNormal | InverseGammaVariance
 
 @dataclass(frozen=True)
 class Priors:
-    """The priors of one fit. `alpha` is None but for DPMP."""
+    """The priors of one fit. `alpha` is None but for `dpmp`."""
 
     mu: Normal | float
     sigma: SigmaPrior | float

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from ppv._messages import ReliabilityWarning
 from ppv.models._checks import whole_numbers
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.defaults import choose_priors
 from ppv.models._counts.fitting import dpmp
 from ppv.models._counts.priors import Priors
@@ -19,12 +19,12 @@ from ppv.models._counts.priors import Priors
 
 def fep_model(y: ArrayLike, *, mu: Any = None, sigma: Any = None) -> pm.Model:
     """The model of `fep`, with the variables ``mu``, ``sigma``, ``theta`` and ``y``."""
-    tally = Tally.of(y)
-    with pm.Model(coords={"obs": range(len(tally.y))}, model=None) as model:
-        centre, scale = _hyperparameters(choose_priors(tally, "FEP", mu, sigma))
+    counts = Counts.of(y)
+    with pm.Model(coords={"obs": range(len(counts.y))}, model=None) as model:
+        centre, scale = _hyperparameters(choose_priors(counts, "FEP", mu, sigma))
         theta = pm.Normal("theta", centre, scale)
         pm.Deterministic("y_mean", pt.exp(theta))
-        pm.Poisson("y", pt.exp(theta), observed=tally.y, dims="obs")
+        pm.Poisson("y", pt.exp(theta), observed=counts.y, dims="obs")
     return model
 
 
@@ -33,18 +33,18 @@ def rep_model(y: ArrayLike, *, mu: Any = None, sigma: Any = None) -> pm.Model:
 
     ``ppv.decompose(idata, model=model, new="obs")`` gives the terms for a new count.
     """
-    tally = Tally.of(y)
-    with pm.Model(coords={"obs": range(len(tally.y))}, model=None) as model:
-        centre, scale = _hyperparameters(choose_priors(tally, "REP", mu, sigma))
+    counts = Counts.of(y)
+    with pm.Model(coords={"obs": range(len(counts.y))}, model=None) as model:
+        centre, scale = _hyperparameters(choose_priors(counts, "REP", mu, sigma))
         # Centring suits counts that pin their own rates down, and offsets suit the rest.
-        if tally.y.var() > 3 * tally.y.mean() > 6:
+        if counts.y.var() > 3 * counts.y.mean() > 6:
             theta = pm.Normal("theta", centre, scale, dims="obs")
         else:
             theta = pm.Deterministic(
                 "theta", centre + scale * pm.Normal("z", dims="obs"), dims="obs"
             )
         pm.Deterministic("y_mean", pt.exp(centre + scale**2 / 2))
-        pm.Poisson("y", pt.exp(theta), observed=tally.y, dims="obs")
+        pm.Poisson("y", pt.exp(theta), observed=counts.y, dims="obs")
     return model
 
 
@@ -64,15 +64,15 @@ def dpmp_model(
     sticks : int, optional
         By default, enough for the values of alpha that a short run of `dpmp` visits.
     """
-    tally = Tally.of(y)
-    priors = choose_priors(tally, "DPMP", mu, sigma, alpha)
+    counts = Counts.of(y)
+    priors = choose_priors(counts, "DPMP", mu, sigma, alpha)
     if sticks is None:
         with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
             pilot = dpmp(
                 y, **vars(priors), draws=500, tune=200, chains=2, random_seed=0, progressbar=False
             )
         sticks = (
-            int(np.quantile(pilot.idata["posterior"]["alpha"], 0.95) * np.log(10 * len(tally.y)))
+            int(np.quantile(pilot.idata["posterior"]["alpha"], 0.95) * np.log(10 * len(counts.y)))
             + 5
         )
     count = int(whole_numbers(sticks, "`sticks`", least=2))
@@ -85,11 +85,11 @@ def dpmp_model(
         weights = pm.Deterministic("weights", pt.exp(log_weights), dims="stick")
         pm.Deterministic("lost_mass", weights[-1])
         theta = pm.Normal("theta", centre, scale, dims="stick")
-        rates, values = pt.exp(theta), tally.values[:, None]
+        rates, values = pt.exp(theta), counts.values[:, None]
         mean = pm.Deterministic("y_mean", weights @ rates)
         pm.Deterministic("y_var", mean + weights @ (rates - mean) ** 2)
         logs = log_weights + values * theta - rates - gammaln(values + 1)
-        pm.Potential("y", tally.repeats @ pt.logsumexp(logs, axis=1))
+        pm.Potential("y", counts.repeats @ pt.logsumexp(logs, axis=1))
     return model
 
 

@@ -62,32 +62,21 @@ class ThreeWayResult(Reported):
             ["log score", number(found["log_score"]), plus_minus(number(found["log_score_se"], 2))]
         ]
         for name, label in (("coverage", "coverage"), ("pit_coverage", "randomised coverage")):
-            checks.append(
-                [
-                    f"{label} of the {found['ci_prob']:.0%} interval",
-                    percent(found[name]),
-                    plus_minus(percent(found[f"{name}_se"])),
-                ]
-            )
+            value, error = percent(found[name]), plus_minus(percent(found[f"{name}_se"]))
+            checks.append([f"{label} of the {found['ci_prob']:.0%} interval", value, error])
+        choosing = f"Fitted to {sizes[0]} counts, scored on {sizes[1]}"
+        checking = f"Refitted to both, checked on the other {sizes[2]}"
         tables = [
-            Table(
-                f"Fitted to {sizes[0]} counts, scored on {sizes[1]}",
-                ["model", "log score", ""],
-                scores,
-                ["log score"],
-            ),
-            Table(
-                f"Refitted to both, checked on the other {sizes[2]}",
-                ["check", "value", ""],
-                checks,
-                ["value"],
-            ),
+            Table(choosing, ["model", "log score", ""], scores, ["log score"]),
+            Table(checking, ["check", "value", ""], checks, ["value"]),
         ]
         return Report(f"Three-way cross-validation chose {self.chosen}", tables)
 
 
 def three_way_sizes(n: int, n_bnp: float) -> tuple[int, ...]:
     """The sizes of S1, S2 and S3 by equation 7, as whole numbers that add up to `n`.
+
+    With r = n / n_bnp, their shares are 2r / 3, r / 3 and 1 - r.
 
     Parameters
     ----------
@@ -149,9 +138,9 @@ def three_way_cv(
     Examples
     --------
     >>> y = ppv.models.CountGenerator().sample(300, random_seed=1)
-    >>> models = {"FEP": ppv.models.fep, "REP": ppv.models.rep}
+    >>> models = {"one rate": ppv.models.fep, "random effects": ppv.models.rep}
     >>> ppv.models.three_way_cv(y, models, n_bnp=400, random_seed=1).chosen
-    'REP'
+    'random effects'
     """
     counts, candidates = checked_counts(y), checked_candidates(candidates, "candidates")
     probability, rng = checked_probability(ci_prob), np.random.default_rng(random_seed)

@@ -34,7 +34,8 @@ def column(frame: pd.DataFrame, name: str, argument: str) -> pd.Series:
         raise ValueError(f"{argument} has no column {name!r}. {suggestion(name, frame.columns)}")
     if frame[name].ndim > 1:
         raise ValueError(f"{argument} has two columns named {name!r}. Keep one.")
-    if (missing := frame[name].isna()).any():
+    missing = frame[name].isna()
+    if missing.any():
         raise ValueError(
             f"The column {name!r} of {argument} has missing values, in rows "
             f"{listing(frame.index[missing], 5)}. Fill them, or drop those rows."
@@ -65,10 +66,11 @@ def make_design(
             ][:, None]
         else:
             levels = old.astype("category").cat.remove_unused_categories().cat.categories
-            for level in set(fresh) - set(levels):
+            unseen = list(set(fresh) - set(levels))
+            if unseen:
                 raise ValueError(
-                    f"`new_data[{name!r}]` holds {level!r}, which the data lack. "
-                    f"{suggestion(level, levels)}"
+                    f"`new_data[{name!r}]` holds {unseen[0]!r}, which the data lack. "
+                    f"{suggestion(unseen[0], levels)}"
                 )
             names = [f"{name}[{level}]" for level in levels[1:]]
             codes = np.r_[levels.get_indexer(old), levels.get_indexer(fresh)]
@@ -109,8 +111,9 @@ def set_name(variables: str | Sequence[str], optional: Sequence[str]) -> str:
     """The name of a set of predictors, in whatever order or form it is given."""
     if isinstance(variables, str):
         variables = [variables] if variables in optional else variables.split("+")
-    for name in set(variables) - {*optional, "", NO_VARIABLES}:
-        raise ValueError(f"{name!r} is not an optional predictor. {suggestion(name, optional)}")
+    for name in variables:
+        if name not in (*optional, "", NO_VARIABLES):
+            raise ValueError(f"{name!r} is not an optional predictor. {suggestion(name, optional)}")
     return "+".join(name for name in optional if name in variables) or NO_VARIABLES
 
 

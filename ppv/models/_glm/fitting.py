@@ -24,7 +24,7 @@ from ppv.models._glm.design import (
 from ppv.models._glm.gaussian import GaussianModels
 
 if TYPE_CHECKING:
-    from ppv.models._glm.importance import Counts, SampledModels
+    from ppv.models._glm.importance import Response, SampledModels
 
 FAMILY_LINKS = {
     "binomial": ("logit", "cloglog", "probit"),
@@ -167,7 +167,7 @@ def glm_average(
 
         engine = importance.SampledModels(
             design,
-            _counts(frame, new, y, family, trials, offset),
+            _response(frame, new, y, family, trials, offset),
             list(levels["link"]),
             includes(included[:, None], design.owners),
             (
@@ -254,15 +254,15 @@ def _log_prior(prior: Any, levels: pd.DataFrame, sets: Array) -> Array:
     return np.bitwise_count(sets) * np.log(prior / (1 - prior))
 
 
-def _counts(
+def _response(
     frame: pd.DataFrame,
     new: pd.DataFrame,
     y: pd.Series,
     family: str,
     trials: Any,
     offset: str | None,
-) -> "Counts":
-    from ppv.models._glm.importance import Counts
+) -> "Response":
+    from ppv.models._glm.importance import Response
 
     def read(given: Any, check: Any, argument: str) -> list[Array]:
         tables = ((frame, "the data"), (new, "`new_data`"))
@@ -279,11 +279,12 @@ def _counts(
             raise ValueError(
                 "`trials` does not apply to a Poisson. For exposure, pass its log as `offset`."
             )
-        return Counts(counts, None, offsets[0], None, offsets[1])
+        return Response(counts, None, offsets[0], None, offsets[1])
     sizes = read(1 if trials is None else trials, whole_numbers, "`trials`")
-    if (over := counts > sizes[0]).any():
+    over = counts > sizes[0]
+    if over.any():
         raise ValueError(
             f"In row {frame.index[over.argmax()]!r}, {y.name!r} is {counts[over][0]:g} out of "
             f"{sizes[0][over][0]:g} trials. Pass the number of trials as `trials`."
         )
-    return Counts(counts, sizes[0], offsets[0], sizes[1], offsets[1])
+    return Response(counts, sizes[0], offsets[0], sizes[1], offsets[1])

@@ -2,6 +2,9 @@
 
 There are `BATCHES` independent scramblings of one Sobol sequence, and their spread is the error.
 A model gets draws in keeping with its weight by Laplace's approximation.
+
+With N draws b from a proposal q, and w = p(y | b) p(b) / q(b), a model's evidence is sum(w) / N,
+and the posterior mean of any f(b) is sum(w f) / sum(w).
 """
 
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ GOOD_EFFICIENCY = 0.75
 
 
 @dataclass(frozen=True)
-class Counts:
+class Response:
     """The response. `trials` is None for a Poisson; the `new_` arrays are for the new rows."""
 
     y: Array
@@ -53,7 +56,7 @@ class SampledModels:
     def __init__(
         self,
         design: Design,
-        counts: Counts,
+        response: Response,
         links: Sequence[str],
         masks: Array,
         prior_sds: tuple[float, float],
@@ -62,13 +65,18 @@ class SampledModels:
         rng: np.random.Generator,
         progressbar: bool,
     ) -> None:
-        self.design, self.counts, self.links, self.progressbar = design, counts, links, progressbar
+        self.design, self.response, self.links, self.progressbar = (
+            design,
+            response,
+            links,
+            progressbar,
+        )
         self.masks = np.c_[np.ones(len(masks), dtype=bool), masks]
-        x = np.c_[np.ones(len(counts.y)), design.fitted]
-        rest = np.ones(len(x)) if counts.trials is None else counts.trials - counts.y
+        x = np.c_[np.ones(len(response.y)), design.fitted]
+        rest = np.ones(len(x)) if response.trials is None else response.trials - response.y
         self.posterior = Posterior(
-            Rows.distinct(x, counts.offset, counts.y),
-            Rows.distinct(x, counts.offset, rest),
+            Rows.distinct(x, response.offset, response.y),
+            Rows.distinct(x, response.offset, rest),
             np.r_[prior_sds[0], np.full(masks.shape[1], prior_sds[1])],
         )
         if draws is None:
@@ -87,9 +95,9 @@ class SampledModels:
             *(self._integrate(row, size) for row, size in tracked), strict=True
         )
 
-        constant = -special.gammaln(counts.y + 1).sum()
-        if counts.trials is not None:
-            constant += (special.gammaln(counts.trials + 1) - special.gammaln(rest + 1)).sum()
+        constant = -special.gammaln(response.y + 1).sum()
+        if response.trials is not None:
+            constant += (special.gammaln(response.trials + 1) - special.gammaln(rest + 1)).sum()
         by_batch = np.column_stack([weights.sum(axis=1) for weights in self.weights])
         self.log_evidence = Estimate(np.array(logs) + constant, by_batch - 1 / BATCHES)
         self.diagnostics = {
@@ -100,18 +108,27 @@ class SampledModels:
     def moments(
         self, rows: Array, points: Array, outcome: bool
     ) -> tuple[Estimate, Estimate, Estimate]:
-        counts = self.counts
+        """The predictive mean, the variance of the regression there, and the noise variance.
+
+        For a rate or probability m, they are E m, Var m and E m for a Poisson, and n E m,
+        n^2 Var m and n E[m (1 - m)] for n trials. Without `outcome`, they are E m, Var m and 0.
+        """
+        response = self.response
         x = np.c_[np.ones(len(points)), self.design.new[points]]
         # Batch sums of the weight times the mean's distance from its modal value, and its square.
         sums = np.empty((2, BATCHES, len(rows), len(points)))
         origins, totals = np.empty(sums.shape[2:]), np.empty((BATCHES, len(rows), 1))
         for place, row in enumerate(track(rows, len(rows), "Predicting", self.progressbar)):
             link, proposal, weights = LINKS[self.links[row]], self.proposals[row], self.weights[row]
-            standard = self.standard(len(proposal.root), weights.shape[1])[0]
-            centre, loadings = x @ proposal.centre + counts.new_offset[points], proposal.root @ x.T
+            standard = self._standard(len(proposal.root), weights.shape[1])[0]
+            centre, loadings = (
+                x @ proposal.centre + response.new_offset[points],
+                proposal.root @ x.T,
+            )
             origins[place], totals[:, place, 0] = link.inverse(centre), weights.sum(axis=1)
             step = max(4 * CHUNK_SIZE // weights.size, 1)
-            for part in (slice(start, start + step) for start in range(0, len(points), step)):
+            for start in range(0, len(points), step):
+                part = slice(start, start + step)
                 gaps = (
                     link.inverse(centre[part] + standard @ loadings[:, part]) - origins[place, part]
                 )
@@ -124,28 +141,28 @@ class SampledModels:
         mean, spread = first + Estimate.known(origins), second - first * first
         if not outcome:
             return mean, spread, Estimate.known(np.zeros_like(origins))
-        if counts.new_trials is None:
+        if response.new_trials is None:
             return mean, spread, mean
-        trials = Estimate.known(counts.new_trials[None, points])
+        trials = Estimate.known(response.new_trials[None, points])
         return trials * mean, trials * trials * spread, trials * (mean - mean * mean - spread)
 
     def build(self, pm: Any, row: int, columns: Array) -> Any:
         """Add one model to the current PyMC model; return its mean at the new rows."""
-        counts, sds, link = self.counts, self.posterior.prior_sd, LINKS[self.links[row]]
+        response, sds, link = self.response, self.posterior.prior_sd, LINKS[self.links[row]]
         start = self.proposals[row].centre
         intercept, slopes = pm.Normal("intercept", 0, sds[0], initval=start[0]), np.zeros(0)
         if columns.any():
             pm.modelcontext(None).add_coord("predictor", np.array(self.design.labels)[columns])
             slopes = pm.Normal("slopes", 0, sds[-1], dims="predictor", initval=start[1:][columns])
         mean = link.symbolic(
-            pm, intercept + self.design.fitted[:, columns] @ slopes + counts.offset
+            pm, intercept + self.design.fitted[:, columns] @ slopes + response.offset
         )
-        if counts.trials is None:
-            pm.Poisson("observed", mean, observed=counts.y)
+        if response.trials is None:
+            pm.Poisson("observed", mean, observed=response.y)
         else:
-            pm.Binomial("observed", counts.trials, mean, observed=counts.y)
+            pm.Binomial("observed", response.trials, mean, observed=response.y)
         return link.symbolic(
-            pm, intercept + self.design.new[:, columns] @ slopes + counts.new_offset
+            pm, intercept + self.design.new[:, columns] @ slopes + response.new_offset
         )
 
     def _approximate(self) -> tuple[list[Proposal], Array]:
@@ -199,26 +216,25 @@ class SampledModels:
 
     def _weigh(self, row: int, size: int) -> tuple[Array, float, Array]:
         proposal = self.proposals[row]
-        standard, log_proposal = self.standard(len(proposal.root), size)
+        standard, log_proposal = self._standard(len(proposal.root), size)
         draws = proposal.centre + standard @ proposal.root
         logs = self.posterior.log_density(LINKS[self.links[row]], draws) - log_proposal
         weights = np.exp(logs - logs.max())
         log_evidence = np.log(weights.mean()) + logs.max() + proposal.log_volume
         return weights.reshape(BATCHES, size) / weights.sum(), log_evidence, draws
 
-    def standard(self, width: int, size: int) -> tuple[Array, Array]:
-        if (width, size) not in self.standards:
-            self.standards[width, size] = self._standard(width, size)
-        return self.standards[width, size]
-
     def _standard(self, width: int, size: int) -> tuple[Array, Array]:
         """Standard t points, and their log density plus that constant of the normal prior."""
+        if (width, size) in self.standards:
+            return self.standards[width, size]
         points = (self.normals[:, :size, :width] * self.radii[:, :size, None]).reshape(-1, width)
         nu = DEGREES_OF_FREEDOM
         constant = (
             special.gammaln((nu + width) / 2) - special.gammaln(nu / 2) - width / 2 * np.log(nu / 2)
         )
-        return points, constant - (nu + width) / 2 * np.log1p(np.square(points).sum(axis=1) / nu)
+        logs = constant - (nu + width) / 2 * np.log1p(np.square(points).sum(axis=1) / nu)
+        self.standards[width, size] = points, logs
+        return points, logs
 
 
 def _points(width: int, size: int, rng: np.random.Generator) -> tuple[Array, Array]:

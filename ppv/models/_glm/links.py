@@ -54,6 +54,14 @@ def _probit_slopes(eta: Array) -> tuple[Array, Array]:
     return hazard, np.clip(hazard * (hazard + eta), 0, 1)
 
 
+def _cloglog_inverse(eta: Array) -> Array:
+    return -np.expm1(-_exp(eta))
+
+
+def _minus_rate(eta: Array) -> Array:
+    return -_exp(eta)
+
+
 def _cloglog_slopes(eta: Array) -> tuple[Array, Array]:
     rate = np.minimum(_exp(eta), LIMIT)
     slope = rate / np.expm1(rate)
@@ -81,19 +89,19 @@ LINKS = {
         special.ndtr, _log_ndtr, _probit_slopes, lambda pm, eta: pm.math.invprobit(eta)
     ),
     "cloglog": Link(
-        lambda eta: -np.expm1(-_exp(eta)),
-        lambda eta: np.log(-np.expm1(-_exp(eta))),
-        lambda eta: -_exp(eta),
-        _cloglog_slopes,
-        _rate_slopes,
-        lambda pm, eta: -pm.math.expm1(-pm.math.exp(eta)),
+        inverse=_cloglog_inverse,
+        hit=lambda eta: np.log(_cloglog_inverse(eta)),
+        miss=_minus_rate,
+        hit_slopes=_cloglog_slopes,
+        miss_slopes=_rate_slopes,
+        symbolic=lambda pm, eta: -pm.math.expm1(-pm.math.exp(eta)),
     ),
     "log": Link(
-        _exp,
-        lambda eta: eta,
-        lambda eta: -_exp(eta),
-        lambda eta: (np.ones_like(eta), np.zeros_like(eta)),
-        _rate_slopes,
-        lambda pm, eta: pm.math.exp(eta),
+        inverse=_exp,
+        hit=lambda eta: eta,
+        miss=_minus_rate,
+        hit_slopes=lambda eta: (np.ones_like(eta), np.zeros_like(eta)),
+        miss_slopes=_rate_slopes,
+        symbolic=lambda pm, eta: pm.math.exp(eta),
     ),
 }

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppv._estimators.estimate import Array
 from ppv._messages import track
-from ppv.models._counts.counts import Tally
+from ppv.models._counts.counts import Counts
 from ppv.models._counts.dp import sweep
 from ppv.models._counts.dp.state import Clusters, Data, Hyperprior
 from ppv.models._counts.priors import Gamma, Normal, Priors
@@ -18,16 +18,14 @@ WORK_PER_STRETCH = 2_000_000
 
 
 class Chain:
-    def __init__(self, tally: Tally, priors: Priors, rng: np.random.Generator) -> None:
+    def __init__(self, counts: Counts, priors: Priors, rng: np.random.Generator) -> None:
         self.rng, self.prior = rng, _hyperprior(priors)
-        self.data = Data(tally.values, tally.repeats, float(len(tally.y)))
+        self.data = Data(counts.values, counts.repeats, float(len(counts.y)))
         # Start with clusters a few Poisson sds wide, so that every count has an atom nearby.
-        bins = (np.sqrt(tally.values) / rng.uniform(0.3, 1.2) + rng.random()).astype(int)
+        bins = (np.sqrt(counts.values) / rng.uniform(0.3, 1.2) + rng.random()).astype(int)
         homes = np.unique(bins, return_inverse=True)[1]
-        sizes, totals = (
-            np.bincount(homes, tally.repeats),
-            np.bincount(homes, tally.repeats * tally.values),
-        )
+        sizes = np.bincount(homes, counts.repeats)
+        totals = np.bincount(homes, counts.repeats * counts.values)
         self.clusters = Clusters(np.log((totals + 0.5) / sizes), sizes, totals, homes)
         start = priors.draw(rng, 1)
         mu = self.clusters.thetas.mean() if self.prior.mu_sd else start["mu"][0]
@@ -51,7 +49,7 @@ class Chain:
 
 
 def sample_chains(
-    tally: Tally,
+    counts: Counts,
     priors: Priors,
     *,
     draws: int,
@@ -62,8 +60,8 @@ def sample_chains(
     progressbar: bool,
 ) -> list[Array]:
     """What `sweep.run` records, for one chain after another."""
-    chains = [Chain(tally, priors, rng) for rng in rngs]
-    length = int(np.clip(WORK_PER_STRETCH // (thin * len(tally.values) ** 1.5), 10, 2500))
+    chains = [Chain(counts, priors, rng) for rng in rngs]
+    length = int(np.clip(WORK_PER_STRETCH // (thin * len(counts.values) ** 1.5), 10, 2500))
     stretches = [
         (min(length, total - done), tuning)
         for total, tuning in ((tune // 2, True), (tune - tune // 2, True), (draws, False))

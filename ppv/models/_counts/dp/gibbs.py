@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._estimators.estimate import Array
-from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior, Mixing
+from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Clusters, Data, Hyperprior
 from ppv.models._counts.jit import compiled, inlined, lean
 
 # Stick-breaking stops when this fraction of one observation's mass is left for the last atom.
@@ -122,12 +122,8 @@ def move_base(rng: Generator, clusters: Clusters, hyper: Array, prior: Hyperprio
     thetas = clusters.thetas
     if prior.mu_sd:
         total = clusters.totals.sum()
-        given = (
-            total,
-            (clusters.sizes * np.exp(thetas)).sum(),
-            prior.mu_mean - hyper[MU],
-            prior.mu_sd,
-        )
+        exposure = (clusters.sizes * np.exp(thetas)).sum()
+        given = (total, exposure, prior.mu_mean - hyper[MU], prior.mu_sd)
         shift = slice_step(
             rng, _log_rate_density, given, 0.0, 4 / math.sqrt(total + prior.mu_sd**-2)
         )
@@ -183,10 +179,10 @@ def fill_row(row: Array, theta: float, rate: float, data: Data, offsets: Array) 
 
 
 @compiled
-def tabulate(weights: Array, thetas: Array, clusters: Clusters, data: Data, room: int) -> Mixing:
+def tabulate(weights: Array, thetas: Array, clusters: Clusters, data: Data, room: int) -> Atoms:
     """The likelihood of each distinct count at each atom, with `room` for more atoms."""
     capacity, homes = len(weights) + room, clusters.thetas[clusters.homes]
-    mixing = Mixing(
+    atoms = Atoms(
         np.empty(capacity),
         np.empty(capacity),
         np.empty(capacity),
@@ -195,27 +191,24 @@ def tabulate(weights: Array, thetas: Array, clusters: Clusters, data: Data, room
         data.values * homes - np.exp(clusters.thetas)[clusters.homes],
     )
     for k in range(len(weights)):
-        mixing.weights[k], mixing.thetas[k], mixing.rates[k] = (
-            weights[k],
-            thetas[k],
-            math.exp(thetas[k]),
-        )
-        fill_row(mixing.rows[k], thetas[k], mixing.rates[k], data, mixing.offsets)
+        atoms.weights[k], atoms.thetas[k] = weights[k], thetas[k]
+        atoms.rates[k] = math.exp(thetas[k])
+        fill_row(atoms.rows[k], thetas[k], atoms.rates[k], data, atoms.offsets)
         for v in range(len(homes)):
-            mixing.mixture[v] += weights[k] * mixing.rows[k, v]
-    return mixing
+            atoms.mixture[v] += weights[k] * atoms.rows[k, v]
+    return atoms
 
 
 @compiled
-def allocate(rng: Generator, mixing: Mixing, count: int, data: Data) -> Clusters:
+def allocate(rng: Generator, atoms: Atoms, count: int, data: Data) -> Clusters:
     """Share each distinct count's observations among the first `count` atoms: one multinomial."""
     sizes, totals = np.zeros(count), np.zeros(count)
     homes = np.empty(len(data.values), dtype=np.int64)
     # From here `rows[k, v]` is the mass of count v at atom k and all later ones.
-    tails = mixing.rows
+    tails = atoms.rows
     for k in range(count - 1, -1, -1):
         for v in range(len(homes)):
-            tails[k, v] = mixing.weights[k] * tails[k, v] + (
+            tails[k, v] = atoms.weights[k] * tails[k, v] + (
                 tails[k + 1, v] if k < count - 1 else 0.0
             )
     for v in range(len(homes)):
@@ -237,7 +230,7 @@ def allocate(rng: Generator, mixing: Mixing, count: int, data: Data) -> Clusters
                 homes[v], left = atom, left - taken
     occupied = sizes > 0
     return Clusters(
-        mixing.thetas[:count][occupied],
+        atoms.thetas[:count][occupied],
         sizes[occupied],
         totals[occupied],
         np.cumsum(occupied)[homes] - 1,

@@ -5,7 +5,7 @@ badly for alpha. Here an atom is born, dies or shifts, while two neighbours chan
 moments 0 to 3 of the rate stay as they were. The likelihood then hardly notices. Where only
 two atoms exist, or now and then, one neighbour keeps the mass and the mean instead.
 
-Only atoms heavier than `lightest` take part; they come first in `Mixing`. Given the others,
+Only atoms heavier than `lightest` take part; they come first in `Atoms`. Given the others,
 their prior density is the product of alpha * Normal(theta) / weight.
 """
 
@@ -16,7 +16,7 @@ from numpy.random import Generator
 
 from ppv._estimators.estimate import Array
 from ppv.models._counts.dp.gibbs import fill_row
-from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Data, Mixing
+from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Data
 from ppv.models._counts.jit import compiled, lean
 
 BIRTH = DEATH = 0.35
@@ -31,7 +31,7 @@ ABSENT = (0.0, 1.0)
 @compiled
 def rearrange(
     rng: Generator,
-    mixing: Mixing,
+    atoms: Atoms,
     heavy: int,
     count: int,
     data: Data,
@@ -41,16 +41,16 @@ def rearrange(
 ) -> int:
     """Try so many `moves` on the `heavy` atoms among `count`. Returns the new count."""
     light = count - heavy
-    appeal, rows = np.empty(len(mixing.weights)), np.empty((4, len(data.values)))
+    appeal, rows = np.empty(len(atoms.weights)), np.empty((4, len(data.values)))
     for _ in range(moves):
-        heavy = _attempt(rng, mixing, heavy, light, data, hyper, lightest, appeal, rows)
+        heavy = _attempt(rng, atoms, heavy, light, data, hyper, lightest, appeal, rows)
     return heavy + light
 
 
 @lean
 def _attempt(
     rng: Generator,
-    mixing: Mixing,
+    atoms: Atoms,
     heavy: int,
     light: int,
     data: Data,
@@ -60,19 +60,19 @@ def _attempt(
     rows: Array,
 ) -> int:
     """One move. Returns the new number of heavy atoms."""
-    mover, after, odds = _propose(rng, mixing, heavy, hyper, lightest)
+    mover, after, odds = _propose(rng, atoms, heavy, hyper, lightest)
     neighbours = 2 if rng.random() < TWO_NEIGHBOURS else 1
     if not odds or heavy - (mover != NOBODY) < neighbours or heavy + light == len(appeal):
         return heavy
-    before = _atom(mixing, mover)
+    before = _atom(atoms, mover)
     here, there = (before[1] if before[0] else after[1]), (after[1] if after[0] else before[1])
 
-    total = _rank(mixing, heavy, here, mover, appeal)
+    total = _rank(atoms, heavy, here, mover, appeal)
     first = _draw(rng, appeal, heavy, total, NOBODY)
     second = _draw(rng, appeal, heavy, total - appeal[first], first) if neighbours == 2 else NOBODY
     if first == NOBODY or (neighbours == 2 and second == NOBODY):
         return heavy
-    old = (_atom(mixing, first), _atom(mixing, second), before)
+    old = (_atom(atoms, first), _atom(atoms, second), before)
     one, other = _compensate(old[0], old[1], before, after)
     if not (one[0] > lightest and one[1] > 0 and (neighbours == 1 or other[0] > lightest)):
         return heavy
@@ -80,7 +80,7 @@ def _attempt(
 
     odds /= _chance(old[0], old[1], here, _others(appeal, heavy, first, second))
     if there != here:
-        _rank(mixing, heavy, there, mover, appeal)
+        _rank(atoms, heavy, there, mover, appeal)
     odds *= _chance(one, other, there, _others(appeal, heavy, first, second))
     odds *= _volume(old[0], old[1]) / _volume(one, other)
 
@@ -90,16 +90,16 @@ def _attempt(
     for place in range(3):
         if old[place][0] and new[place][0]:
             needed += (
-                (thetas[place] - hyper[MU]) ** 2 - (mixing.thetas[slots[place]] - hyper[MU]) ** 2
+                (thetas[place] - hyper[MU]) ** 2 - (atoms.thetas[slots[place]] - hyper[MU]) ** 2
             ) / (2 * hyper[SIGMA] ** 2)
-    if not _gains_enough(mixing, data, slots, new, thetas, rows, needed):
+    if not _gains_enough(atoms, data, slots, new, thetas, rows, needed):
         return heavy
-    return _accept(mixing, heavy, light, slots, new, thetas, rows)
+    return _accept(atoms, heavy, light, slots, new, thetas, rows)
 
 
 @lean
 def _propose(
-    rng: Generator, mixing: Mixing, heavy: int, hyper: Array, lightest: float
+    rng: Generator, atoms: Atoms, heavy: int, hyper: Array, lightest: float
 ) -> tuple[int, Atom, float]:
     """Which atom moves, what it becomes, and the odds of prior and proposal for that.
 
@@ -112,7 +112,7 @@ def _propose(
     mover = int(rng.random() * heavy)
     if kind < BIRTH + DEATH or not heavy:
         return mover, ABSENT, heavy / (hyper[ALPHA] * span)
-    reach, (weight, rate) = rng.random(), _atom(mixing, mover)
+    reach, (weight, rate) = rng.random(), _atom(atoms, mover)
     weight *= math.exp(2 * reach * rng.standard_normal())
     rate *= math.exp(
         reach**2
@@ -124,8 +124,8 @@ def _propose(
 
 
 @lean
-def _atom(mixing: Mixing, slot: int) -> Atom:
-    return ABSENT if slot == NOBODY else (mixing.weights[slot], mixing.rates[slot])
+def _atom(atoms: Atoms, slot: int) -> Atom:
+    return ABSENT if slot == NOBODY else (atoms.weights[slot], atoms.rates[slot])
 
 
 @lean
@@ -136,11 +136,11 @@ def _appeal(weight: float, rate: float, place: float) -> float:
 
 
 @lean
-def _rank(mixing: Mixing, heavy: int, place: float, mover: int, appeal: Array) -> float:
+def _rank(atoms: Atoms, heavy: int, place: float, mover: int, appeal: Array) -> float:
     """Fill `appeal` for every heavy atom but the mover, and return the sum."""
     total = 0.0
     for k in range(heavy):
-        appeal[k] = _appeal(mixing.weights[k], mixing.rates[k], place) * (k != mover)
+        appeal[k] = _appeal(atoms.weights[k], atoms.rates[k], place) * (k != mover)
         total += appeal[k]
     return total
 
@@ -208,7 +208,7 @@ def _volume(one: Atom, other: Atom) -> float:
 
 @lean
 def _gains_enough(
-    mixing: Mixing,
+    atoms: Atoms,
     data: Data,
     slots: tuple[int, ...],
     new: tuple[Atom, ...],
@@ -222,18 +222,18 @@ def _gains_enough(
     """
     mixture = rows[3]
     for v in range(len(mixture)):
-        mixture[v] = mixing.mixture[v]
+        mixture[v] = atoms.mixture[v]
     for place in range(3):
         slot, (weight, rate) = slots[place], new[place]
         if slot != NOBODY:
-            _add(mixture, -mixing.weights[slot], mixing.rows[slot])
+            _add(mixture, -atoms.weights[slot], atoms.rows[slot])
         if weight:
-            fill_row(rows[place], thetas[place], rate, data, mixing.offsets)
+            fill_row(rows[place], thetas[place], rate, data, atoms.offsets)
             _add(mixture, weight, rows[place])
     # Logs are dear, and a close bound refuses most moves: log r <= (r - 1)(r + 5) / (4r + 2).
     bound, lost = 0.0, 0
     for v in range(len(mixture)):
-        ratio = mixture[v] / mixing.mixture[v]
+        ratio = mixture[v] / atoms.mixture[v]
         # What is left after so much cancellation is rounding; the reverse is as unlikely.
         lost += not 1e-9 < ratio < 1e9
         bound += data.repeats[v] * (ratio - 1) * (ratio + 5) / (4 * ratio + 2)
@@ -241,8 +241,8 @@ def _gains_enough(
         return False
     gain = 0.0
     for v in range(len(mixture)):
-        if mixture[v] != mixing.mixture[v]:
-            gain += data.repeats[v] * math.log(mixture[v] / mixing.mixture[v])
+        if mixture[v] != atoms.mixture[v]:
+            gain += data.repeats[v] * math.log(mixture[v] / atoms.mixture[v])
     return gain > needed
 
 
@@ -254,7 +254,7 @@ def _add(total: Array, weight: float, row: Array) -> None:
 
 @lean
 def _accept(
-    mixing: Mixing,
+    atoms: Atoms,
     heavy: int,
     light: int,
     slots: tuple[int, ...],
@@ -263,36 +263,30 @@ def _accept(
     rows: Array,
 ) -> int:
     """Store the new atoms, keeping the heavy ones in front."""
-    for v in range(len(mixing.mixture)):
-        mixing.mixture[v] = rows[3, v]
+    for v in range(len(atoms.mixture)):
+        atoms.mixture[v] = rows[3, v]
     for place in range(3):
         slot, (weight, rate) = slots[place], new[place]
         if weight and slot == NOBODY:
-            _copy(mixing, heavy, heavy + light)
+            _copy(atoms, heavy, heavy + light)
             slot, heavy = heavy, heavy + 1
         if weight:
-            _store(mixing, slot, weight, thetas[place], rate, rows[place])
+            _store(atoms, slot, weight, thetas[place], rate, rows[place])
         elif slot != NOBODY:
             heavy -= 1
-            _copy(mixing, heavy, slot)
-            _copy(mixing, heavy + light, heavy)
+            _copy(atoms, heavy, slot)
+            _copy(atoms, heavy + light, heavy)
     return heavy
 
 
 @lean
-def _copy(mixing: Mixing, source: int, slot: int) -> None:
-    _store(
-        mixing,
-        slot,
-        mixing.weights[source],
-        mixing.thetas[source],
-        mixing.rates[source],
-        mixing.rows[source],
-    )
+def _copy(atoms: Atoms, source: int, slot: int) -> None:
+    weight, rate = _atom(atoms, source)
+    _store(atoms, slot, weight, atoms.thetas[source], rate, atoms.rows[source])
 
 
 @lean
-def _store(mixing: Mixing, slot: int, weight: float, theta: float, rate: float, row: Array) -> None:
-    mixing.weights[slot], mixing.thetas[slot], mixing.rates[slot] = weight, theta, rate
+def _store(atoms: Atoms, slot: int, weight: float, theta: float, rate: float, row: Array) -> None:
+    atoms.weights[slot], atoms.thetas[slot], atoms.rates[slot] = weight, theta, rate
     for v in range(len(row)):
-        mixing.rows[slot, v] = row[v]
+        atoms.rows[slot, v] = row[v]

@@ -44,7 +44,7 @@ class Clusters(NamedTuple):
     homes: Array
 
 
-class Mixing(NamedTuple):
+class Atoms(NamedTuple):
     """G as atoms, with room to grow, and the likelihood under it.
 
     `rows[k, v]` is the probability of count v at atom k, and `mixture[v]` that under G. Both

@@ -51,18 +51,18 @@ def run(
         weights, thetas = gibbs.draw_mixing(rng, clusters, hyper)
         heavy = _heavy_first(weights, thetas, lightest)
         # Births beyond this room would be refused, but it is many sds above any sweep's gain.
-        mixing = gibbs.tabulate(weights, thetas, clusters, data, min(tries, 64 + heavy))
+        atoms = gibbs.tabulate(weights, thetas, clusters, data, min(tries, 64 + heavy))
 
         draw, skipped = divmod(sweep, thin)
         if not skipped:
             _note(record[draw], clusters, hyper, prior, data.size, len(weights))
             for v in range(len(data.values)):
-                logs[draw, v] = math.log(mixing.mixture[v]) + mixing.offsets[v]
+                logs[draw, v] = math.log(atoms.mixture[v]) + atoms.offsets[v]
             kept_weights.append(weights)
             kept_thetas.append(thetas)
 
-        count = moves.rearrange(rng, mixing, heavy, len(weights), data, hyper, lightest, tries)
-        clusters = gibbs.allocate(rng, mixing, count, data)
+        count = moves.rearrange(rng, atoms, heavy, len(weights), data, hyper, lightest, tries)
+        clusters = gibbs.allocate(rng, atoms, count, data)
     return clusters, record, logs, _joined(kept_weights), _joined(kept_thetas)
 
 
@@ -81,6 +81,12 @@ def _heavy_first(weights: Array, thetas: Array, lightest: float) -> int:
 def _note(
     row: Array, clusters: Clusters, hyper: Array, prior: Hyperprior, size: float, atoms: int
 ) -> None:
+    """Fill a row of the record. A new unit's rate has the moments, for k = 1 and 2,
+
+        (sum(size exp(k theta)) + alpha exp(k m + k^2 (v + sigma^2) / 2)) / (alpha + n),
+
+    summed over the clusters, where m and v are the mean and variance of mu given their atoms.
+    """
     mu, sigma, alpha = hyper[MU], hyper[SIGMA], hyper[ALPHA]
     centre, variance = gibbs.mu_given_atoms(clusters.thetas, hyper, prior)
     first = alpha * math.exp(centre + (variance + sigma**2) / 2)
