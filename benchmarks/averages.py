@@ -13,8 +13,8 @@ def rows() -> Iterator[Row]:
     recipe = in_r("bma.R", "BMA", ROOT / "ppv/models/data/challenger.csv")
     loaded = "import ppv, ppv.models._challenger, ppv.models._glm.importance; ppv.scope"
     ours, _ = fresh(loaded, "ppv.scope(ppv.models.challenger(), 'p')", 4)
-    yield versus("Challenger, first call after loading", ours[0], "Appendix C in R", recipe, "2")
-    yield versus("Challenger, later calls", min(ours[1:]), "Appendix C in R", recipe, "2")
+    yield versus("Challenger, first call after loading", ours[0], "Appendix C in R", recipe)
+    yield versus("Challenger, later calls", min(ours[1:]), "Appendix C in R", recipe)
 
     frame, names = inputs.regression(1000, 15)
 
@@ -32,9 +32,6 @@ def rows() -> Iterator[Row]:
         best(lambda: fit("y", "gaussian", 15)),
         "BMS, with g fixed",
         bms,
-        "5",
     )
     ours = best(lambda: fit("hit", "binomial", 10), 2)
-    yield versus("10 binomial predictors, 1,000 rows, 3 links", ours, "", None, "seconds") | {
-        "Peer": "none"
-    }
+    yield versus("10 binomial predictors, 1,000 rows, 3 links", ours, "", None) | {"Peer": "none"}

@@ -1,4 +1,4 @@
-"""DPMP: bulk ESS per CPU-second, warm-up included and compilation not"""
+"""The Dirichlet-process sampler: bulk ESS per CPU-second, with warm-up but not compilation"""
 
 import tempfile
 import time

@@ -31,8 +31,8 @@ CASES = [
     ("Block width", 85, "d = inputs.trace(20, width=n)", "ppv.decompose(d, 'y', ['block'])"),
     ("Points, with `model=`", 10_000, NEW_DATA, "ppv.decompose(d, model=model, new_data=new)"),
     ("Models in a table", 10_000, TABLE, "ppv.decompose(ppv.average(a))"),
-    ("Counts, DPMP", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.dpmp(y, random_seed=0)"),
-    ("Counts, REP", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.rep(y)"),
+    ("Counts, `dpmp`", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.dpmp(y, random_seed=0)"),
+    ("Counts, `rep`", 10_000, "y = m.CountGenerator().sample(n, 0)", "m.rep(y)"),
 ]
 REFUSALS = {
     "`scope`, 30 steps": "ppv.scope(inputs.trace(), 'y', [str(k) for k in range(30)])",

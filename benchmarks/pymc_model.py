@@ -19,5 +19,5 @@ def rows() -> Iterator[Row]:
             SETUP, "pm.sample_posterior_predictive(idata, model, progressbar=False)", 4
         )
     ours, _ = fresh(SETUP, "ppv.decompose(idata, model=model)", 4)
-    yield versus("First call in a process", ours[0], PEER, theirs[0], "5")
-    yield versus("Later calls", min(ours[1:]), PEER, min(theirs[1:]), "2")
+    yield versus("First call in a process", ours[0], PEER, theirs[0])
+    yield versus("Later calls", min(ours[1:]), PEER, min(theirs[1:]))

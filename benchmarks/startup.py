@@ -21,9 +21,9 @@ def python(code: str) -> float:
 def rows() -> Iterator[Row]:
     xarray, opening = python("import xarray"), python(OPEN)
     command = Path(sys.executable).with_name("ppv")
-    yield versus("`import ppv`", python("import ppv"), "`import xarray`", xarray, "4")
-    yield versus("`ppv --help`", process(command, "--help"), "`import xarray`", xarray, "4")
+    yield versus("`import ppv`", python("import ppv"), "`import xarray`", xarray)
+    yield versus("`ppv --help`", process(command, "--help"), "`import xarray`", xarray)
     first = python(f"{OPEN}; import ppv; ppv.decompose(trace, 'y', by=['tau', 'mu'])")
-    yield versus("Open a small trace and decompose it", first, "opening it", opening, "0.5")
+    yield versus("Open a small trace and decompose it", first, "opening it", opening)
     whole = process(command, "decompose", ROOT / "tests/data/pymc5.nc", "y", "--by", "tau", "mu")
-    yield versus("The same by `ppv decompose`", whole, "opening it", opening, "0.5")
+    yield versus("The same by `ppv decompose`", whole, "opening it", opening)

@@ -73,11 +73,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
 
 
-def versus(work: str, ours: float, peer: str, theirs: float | None, target: str) -> Row:
+def versus(work: str, ours: float, peer: str, theirs: float | None) -> Row:
     return {
         "Work": work,
         "ppv": duration(ours),
         "Peer": f"{peer}: {duration(theirs) if theirs else 'absent, skipped'}",
         "Times faster": f"{theirs / ours:.3g}" if theirs else "",
-        "Target": target,
     }

@@ -34,19 +34,16 @@ def rows() -> Iterator[Row]:
         ours,
         "xarray groupby",
         best(lambda: with_groupby(data), 3),
-        "5",
     )
 
     with tempfile.TemporaryDirectory() as folder:
         columns = [data[name].values.reshape(4000, -1)[:, :10] for name in "uvy"]
         np.savetxt(path := Path(folder, "draws.csv"), np.hstack(columns), delimiter=",")
         mgcv = in_r("mgcv.R", "mgcv", path)
-    for points, target in ((2000, "50"), (1, "1")):
+    for points in (2000, 1):
         part = data.isel(point=slice(points))
         ours = best(lambda part=part: ppv.decompose(part, "y", by=[("u", "v")]))
-        yield versus(
-            f"A continuous pair, points: {points:,}", ours, "mgcv", mgcv and mgcv * points, target
-        )
+        yield versus(f"A continuous pair, points: {points:,}", ours, "mgcv", mgcv and mgcv * points)
 
     one, by = data.isel(point=0), ["a", "b", "u", "v", "block"]
     separately = best(
@@ -55,5 +52,5 @@ def rows() -> Iterator[Row]:
     for function in (ppv.scope, ppv.shapley):
         ours = best(lambda function=function: function(one, "y", by), 2)
         yield versus(
-            f"`{function.__name__}`, K = 5", ours, "its 31 subsets, one by one", separately, "1"
+            f"`{function.__name__}`, K = 5", ours, "its 31 subsets, one by one", separately
         )

@@ -65,12 +65,8 @@ class SampledModels:
         rng: np.random.Generator,
         progressbar: bool,
     ) -> None:
-        self.design, self.response, self.links, self.progressbar = (
-            design,
-            response,
-            links,
-            progressbar,
-        )
+        self.design, self.response, self.links = design, response, links
+        self.progressbar = progressbar
         self.masks = np.c_[np.ones(len(masks), dtype=bool), masks]
         x = np.c_[np.ones(len(response.y)), design.fitted]
         rest = np.ones(len(x)) if response.trials is None else response.trials - response.y
