@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from arviz_base.labels import Labeller
+from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ppv._plots.canvas import Canvas, PlotOptions, rows_height
@@ -19,7 +19,7 @@ def plot_weights(
     top: int = 15,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
@@ -59,7 +59,7 @@ def plot_inclusion(
     *,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
-from arviz_base.labels import BaseLabeller, Labeller
+from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ppv._estimators.estimate import Array
@@ -32,7 +32,7 @@ class PlotOptions(NamedTuple):
 
     backend: str | None
     visuals: Mapping[str, Any] | None
-    labeller: Labeller | None
+    labeller: BaseLabeller | None
     plot_collection: PlotCollection | None
     figure_kwargs: Mapping[str, Any] | None
 
@@ -157,9 +157,9 @@ class Canvas:
         self, title: str, xlabel: str, ylabel: str = "", legend: bool = True
     ) -> PlotCollection:
         for layer, text in (("title", title), ("xlabel", xlabel), ("ylabel", ylabel)):
-            keywords = self.keywords(layer, text=text) or {}
-            wording = keywords.pop("text", "")
-            if wording:
+            keywords = self.keywords(layer, text=text)
+            if keywords is not None and keywords["text"]:
+                wording = keywords.pop("text")
                 width = 40 if layer == "ylabel" else 56
                 getattr(self.backend, layer)(self.text(wording, width), self.target, **keywords)
         keywords = self.keywords("legend", title=None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from arviz_base.labels import Labeller
+from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 from numpy.typing import ArrayLike
 
@@ -29,7 +29,7 @@ def plot_predictive(
     prior: bool = True,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
@@ -90,7 +90,7 @@ def plot_mixing(
     ci_prob: float | None = None,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
@@ -140,7 +140,7 @@ def plot_learning(
     *,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from arviz_base.labels import Labeller
+from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ppv._decisions.compare import compare
@@ -27,7 +27,7 @@ def plot_scope(
     coords: Mapping[str, Any] | None = None,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
@@ -75,7 +75,7 @@ def plot_compare(
     share: bool = False,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from arviz_base.labels import Labeller
+from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
 from ppv._plots.along import Along
@@ -21,7 +21,7 @@ def plot_decomposition(
     coords: Mapping[str, Any] | None = None,
     backend: str | None = None,
     visuals: Mapping[str, Any] | None = None,
-    labeller: Labeller | None = None,
+    labeller: BaseLabeller | None = None,
     plot_collection: PlotCollection | None = None,
     figure_kwargs: Mapping[str, Any] | None = None,
 ) -> PlotCollection:
