@@ -167,15 +167,21 @@ def draw_mixing(rng: Generator, clusters: Clusters, hyper: Array) -> tuple[Array
 
 
 @lean
-def fill_row(row: Array, theta: float, rate: float, data: Data, offsets: Array) -> None:
-    """The likelihood of each distinct count at one atom. Only those in its reach need an exp."""
+def fill_row(row: Array, theta: float, rate: float, data: Data, atoms: Atoms) -> None:
+    """The likelihood of each distinct count at one atom, with as few calls of exp as can be."""
+    least, most = math.exp(MIN_LOG), math.exp(MAX_LOG)
     first, end = len(row), 0
     for v in range(len(row)):
-        reached = data.values[v] * theta - rate - offsets[v] > MIN_LOG
+        reached = data.values[v] * theta - rate - atoms.offsets[v] > MIN_LOG
         first, end = min(first, v if reached else len(row)), max(end, v + 1 if reached else 0)
-        row[v] = math.exp(MIN_LOG)
+        row[v] = least
+    likelihood = 0.0
     for v in range(first, end):
-        row[v] = math.exp(min(max(data.values[v] * theta - rate - offsets[v], MIN_LOG), MAX_LOG))
+        # P(y) = P(y - 1) rate / y, where the count before is y - 1.
+        likelihood *= rate * atoms.steps[v]
+        if not least < likelihood < most:
+            likelihood = math.exp(data.values[v] * theta - rate - atoms.offsets[v])
+        row[v] = min(max(likelihood, least), most)
 
 
 @compiled
@@ -189,11 +195,15 @@ def tabulate(weights: Array, thetas: Array, clusters: Clusters, data: Data, room
         np.empty((capacity, len(homes))),
         np.zeros(len(homes)),
         data.values * homes - np.exp(clusters.thetas)[clusters.homes],
+        np.zeros(len(homes)),
     )
+    for v in range(1, len(homes)):
+        if data.values[v] == data.values[v - 1] + 1:
+            atoms.steps[v] = math.exp(atoms.offsets[v - 1] - atoms.offsets[v])
     for k in range(len(weights)):
         atoms.weights[k], atoms.thetas[k] = weights[k], thetas[k]
         atoms.rates[k] = math.exp(thetas[k])
-        fill_row(atoms.rows[k], thetas[k], atoms.rates[k], data, atoms.offsets)
+        fill_row(atoms.rows[k], thetas[k], atoms.rates[k], data, atoms)
         for v in range(len(homes)):
             atoms.mixture[v] += weights[k] * atoms.rows[k, v]
     return atoms

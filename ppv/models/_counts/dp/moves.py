@@ -228,7 +228,7 @@ def _gains_enough(
         if slot != NOBODY:
             _add(mixture, -atoms.weights[slot], atoms.rows[slot])
         if weight:
-            fill_row(rows[place], thetas[place], rate, data, atoms.offsets)
+            fill_row(rows[place], thetas[place], rate, data, atoms)
             _add(mixture, weight, rows[place])
     # Logs are dear, and a close bound refuses most moves: log r <= (r - 1)(r + 5) / (4r + 2).
     bound, lost = 0.0, 0

@@ -48,7 +48,8 @@ class Atoms(NamedTuple):
     """G as atoms, with room to grow, and the likelihood under it.
 
     `rows[k, v]` is the probability of count v at atom k, and `mixture[v]` that under G. Both
-    are divided by exp(`offsets[v]`) / v!, so that neither underflows.
+    are divided by exp(`offsets[v]`) / v!, so that neither underflows. `steps[v]` is
+    exp(`offsets[v - 1]` - `offsets[v]`) if those two counts are consecutive, and otherwise zero.
     """
 
     weights: Array
@@ -57,3 +58,4 @@ class Atoms(NamedTuple):
     rows: Array
     mixture: Array
     offsets: Array
+    steps: Array
