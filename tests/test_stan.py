@@ -1,5 +1,6 @@
 """Stan's output, as CmdStan wrote it. In `line.stan`, beta is N((2, 1.5), I)."""
 
+import csv
 import gzip
 import json
 import shutil
@@ -148,3 +149,14 @@ def test_unfinished_files(tmp_path):
 def test_separate_runs_with_one_id_are_separate_chains(tmp_path):
     (tmp_path / "b.csv").write_text(CHAINS[1].read_text().replace("# id = 2", "# id = 1"))
     pd.testing.assert_frame_equal(ppv.read([CHAINS[0], tmp_path / "b.csv"]), ppv.read(CHAINS))
+
+
+@pytest.mark.parametrize(("separator", "decimal"), [",.", ";,", "\t."])
+def test_a_file_that_a_spreadsheet_saved_again(tmp_path, separator, decimal):
+    rows = [line.split(",") for line in CHAINS[0].read_text().replace("e-", "E-").splitlines()]
+    with (path := tmp_path / "out.csv").open("w", newline="") as file:
+        writer = csv.writer(file, delimiter=separator)
+        for row in rows:
+            cells = [c if row[0][0] in "#l" else c.replace(".", decimal) for c in row]
+            writer.writerow(cells + [""] * (11 - len(row)))
+    pd.testing.assert_frame_equal(ppv.read(path), ppv.read(CHAINS[0]), check_dtype=False)

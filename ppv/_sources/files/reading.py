@@ -126,8 +126,8 @@ def _table(path: Path, settings: Settings, encoding: str, sheet: str | None) -> 
             frame.columns = spelled(list(frame), settings.columns)
         return frame
     text = delimited.decoded(path, encoding)
-    if cmdstan.is_output(text):
-        return cmdstan.to_frame(text, path, settings.columns, encoding)
+    if output := cmdstan.Output.of(text, path):
+        return cmdstan.to_frame(output, settings, encoding)
     return to_frame(delimited.cells(text, settings, path), settings, path)
 
 
