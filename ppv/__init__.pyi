@@ -1,8 +1,11 @@
 from . import models
-from ._api import decompose, levels, scope, shapley
-from ._decisions.assess import assess
-from ._decisions.compare import compare
-from ._decisions.outcomes import decompose_covariance, decompose_entropy
+from ._api.assess import assess
+from ._api.compare import compare
+from ._api.covariance import decompose_covariance
+from ._api.decompose import decompose
+from ._api.entropy import decompose_entropy
+from ._api.levels import levels
+from ._api.scope import scope, shapley
 from ._estimators.orders import scope_size
 from ._messages import ReliabilityWarning
 from ._plots.averages import plot_inclusion, plot_weights

@@ -366,8 +366,7 @@ def test_blocks_of_points_give_the_same_numbers(mean, rng, monkeypatch):
         )
     data = draws(b=rng.uniform(0, 0.5, (400, 2)))
     whole = ppv.decompose(data, "y", model=model)
-    for module in ("points", "quadrature"):
-        monkeypatch.setattr(f"ppv._sources.pymc.{module}.BLOCK_SIZE", 2000)
+    monkeypatch.setattr("ppv._estimators.blocks.BLOCK_SIZE", 2000)
     xr.testing.assert_allclose(ppv.decompose(data, "y", model=model).dataset, whole.dataset)
 
 

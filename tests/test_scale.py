@@ -19,7 +19,7 @@ BY = ["g", "x"]
 
 @pytest.fixture
 def data(rng, monkeypatch):
-    monkeypatch.setattr("ppv._sources.sample.BLOCK_SIZE", 7 * N)
+    monkeypatch.setattr("ppv._estimators.blocks.BLOCK_SIZE", 7 * N)
     g, x = rng.integers(3, size=N), rng.normal(size=N)
     y = (g + np.tanh(x))[:, None, None] + rng.normal(size=(N, 4, 5))
     return draws(g=g, x=x, y=(["row", "column"], y.astype("f4")))
@@ -54,7 +54,7 @@ def test_on_a_local_cluster(data):
 def test_lazy_target_is_never_whole_in_memory(rng, monkeypatch):
     import dask.array
 
-    monkeypatch.setattr("ppv._sources.sample.BLOCK_SIZE", 2**20)
+    monkeypatch.setattr("ppv._estimators.blocks.BLOCK_SIZE", 2**20)
     y = dask.array.random.default_rng(0).random((4, 1000, 8000), chunks=(4, 1000, 250))
     data = draws(g=rng.integers(3, size=N)).assign(y=(["chain", "draw", "obs"], y))
     tracemalloc.start()

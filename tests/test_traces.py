@@ -105,7 +105,7 @@ def test_generated_quantities_keep_their_noise(fit):
 
 
 def test_target_of_any_shape_is_read_in_blocks(rng, monkeypatch):
-    monkeypatch.setattr("ppv._sources.sample.BLOCK_SIZE", 3 * N)
+    monkeypatch.setattr("ppv._estimators.blocks.BLOCK_SIZE", 3 * N)
     a, slopes = rng.normal(size=N), np.arange(1.0, 25).reshape(2, 3, 4)
     data = draws(a=a, mu=(["i", "term", "k"], np.multiply.outer(a, slopes)))
     sd = xr.DataArray([1.0, 2, 3], dims="term")

@@ -1,7 +1,7 @@
 """How much uncertainty each set of steps leaves, and the terms that follow from that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import comb
 
@@ -22,32 +22,46 @@ class Term:
 
 @dataclass(frozen=True)
 class Ledger:
-    """E Var(Y | S) for some sets S of steps, at each prediction point.
+    """The loss that some sets S of steps leave, such as E Var(Y | S), at each prediction point.
 
     It is `left[S] + floor`. The floor is what no step can remove; keeping it apart lets it be
-    huge or infinite without harming the differences.
+    huge or infinite without harming the differences. The ledger of an average's models has
+    a leading axis over them.
     """
 
     mean: Estimate
     floor: Estimate
     left: dict[Subset, Estimate]
-    methods: dict[Subset, Method]
-    doubts: dict[tuple[Subset, Doubt], Array]
+    methods: dict[Subset, Method] = field(default_factory=dict)
+    doubts: dict[tuple[Subset, Doubt], Array] = field(default_factory=dict)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Ledger"]) -> "Ledger":
         """Join the ledgers of consecutive prediction points."""
+        return cls._joined(parts, Estimate.concatenate, np.concatenate)
+
+    @classmethod
+    def stack(cls, parts: Sequence["Ledger"]) -> "Ledger":
+        """Set the ledgers of several models side by side. A doubt about any is one about all."""
+        return cls._joined(parts, Estimate.stack, np.logical_or.reduce)
+
+    @classmethod
+    def _joined(
+        cls,
+        parts: Sequence["Ledger"],
+        join: Callable[[Sequence[Estimate]], Estimate],
+        join_doubts: Callable[[Sequence[Array]], Array],
+    ) -> "Ledger":
         keys = dict.fromkeys(key for part in parts for key in part.doubts)
         blanks = [np.zeros(part.floor.value.shape, dtype=bool) for part in parts]
+        pairs = list(zip(parts, blanks, strict=True))
         return cls(
-            Estimate.concatenate([part.mean for part in parts]),
-            Estimate.concatenate([part.floor for part in parts]),
-            {s: Estimate.concatenate([part.left[s] for part in parts]) for s in parts[0].left},
-            {s: max(part.methods[s] for part in parts) for s in parts[0].methods},
+            join([part.mean for part in parts]),
+            join([part.floor for part in parts]),
+            {known: join([part.left[known] for part in parts]) for known in parts[0].left},
+            {known: max(part.methods[known] for part in parts) for known in parts[0].methods},
             {
-                key: np.concatenate(
-                    [part.doubts.get(key, none) for part, none in zip(parts, blanks, strict=True)]
-                )
+                key: join_doubts([part.doubts.get(key, none) for part, none in pairs])
                 for key in keys
             },
         )

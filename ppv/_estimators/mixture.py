@@ -3,41 +3,35 @@
 The weights are known, not counted from draws, so the terms between models are exact sums.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from ppv._estimators.estimate import BATCHES, Array, Estimate
+from ppv._estimators.orders import Subset
 
 # Given models' means and their cells' means: the loss, and its gradient in the former.
 type Divergence = Callable[[Array, Array], tuple[Array, Array]]
 
 
-def squared_distance(means: Array, centres: Array) -> tuple[Array, Array]:
-    gap = means - centres
-    return np.square(gap), 2 * gap
-
-
 @dataclass(frozen=True)
-class Table:
-    """A ledger for each model: every estimate has shape (model, point).
+class Mixture:
+    """Averages over models. A model of weight zero counts for nothing, whatever it holds.
 
-    `left` is keyed by the steps within a model that are known.
+    The steps in `inner` lie within a model. `cells` numbers the groups of models that a set of
+    steps cannot tell apart.
     """
 
-    mean: Estimate
-    floor: Estimate
-    left: Mapping[frozenset[int], Estimate]
+    weights: Estimate
+    inner: Subset
+    cells: Callable[[Subset], Array]
 
-
-class Mixture:
-    """Averages over models. A model of weight zero counts for nothing, whatever it holds."""
-
-    def __init__(self, weights: Estimate) -> None:
-        self.weights = weights
-        self.used = weights.value > 0
+    @cached_property
+    def used(self) -> Array:
+        return self.weights.value > 0
 
     def average(self, estimate: Estimate) -> Estimate:
         weights = self.weights
@@ -49,8 +43,9 @@ class Mixture:
             deviations = deviations + _distinct(weights.deviations) @ (values - mean)
         return Estimate(mean, np.broadcast_to(deviations, (BATCHES, *mean.shape)))
 
-    def cell_means(self, cells: Array, values: Array) -> Array:
+    def cell_means(self, known: Subset, values: Array) -> Array:
         """For each model, the weighted mean of `values` over the models in its cell."""
+        cells = self.cells(known)
         totals = np.bincount(cells, self.weights.value)[cells]
         shares = self.weights.value / np.where(totals > 0, totals, 1)
         adder = sparse.csr_array((shares, (cells, np.arange(len(cells)))))
@@ -59,13 +54,13 @@ class Mixture:
         return (adder @ np.where(self.used[:, None], values - origin, 0))[cells] + origin
 
     def distances(
-        self, cells: Array, means: Estimate, divergence: Divergence, classes: int = 1
+        self, known: Subset, means: Estimate, divergence: Divergence, classes: int = 1
     ) -> Estimate:
         """Each model's divergence from its cell's mean.
 
         The cell's mean minimises their average, so its own error drops out of that.
         """
-        loss, gradient = divergence(means.value, self.cell_means(cells, means.value))
+        loss, gradient = divergence(means.value, self.cell_means(known, means.value))
         parts = (loss, _distinct(means.deviations) * gradient)
         loss, deviations = (
             part.reshape(*part.shape[:-1], -1, classes).sum(axis=-1) for part in parts

@@ -1,22 +1,26 @@
 """How much the predictive standard deviation moves with the conditioning variables."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ppv._estimators.blocks import CHUNK_SIZE, Layers, Moments
 from ppv._estimators.conditioning import Determined, Tile
-from ppv._estimators.draws import NO_EFFECTS, Draws, Given, Layers, Moments
+from ppv._estimators.estimate import Estimate
 from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import Subset
-from ppv._estimators.variance import variance_left
+from ppv._estimators.measure import Measure
+from ppv._estimators.mixture import Mixture
+from ppv._estimators.orders import NOTHING, Subset
+from ppv._estimators.plan import Plan
+from ppv._estimators.variance import Variance
 
 # A fitted variance is kept above this fraction of the average, where its root is well behaved.
 MIN_VARIANCE = 0.1
 
 
 @dataclass(frozen=True)
-class Spread:
+class Spread(Variance):
     """A measure that decomposes sd(Y | `given`) in place of Y.
 
     Its terms are in units of variance. Added to a Var-E term, they give the squared
@@ -25,9 +29,9 @@ class Spread:
 
     given: Subset
 
-    def __call__(self, layers: Layers, plan: Mapping[Subset, Given], draws: Draws) -> Ledger:
-        layout, given = draws.layout, plan[self.given]
-        moments, conditioner = layers[given.effects], given.conditioner
+    def left(self, layers: Layers, plan: Plan) -> Ledger:
+        layout, conditioner = plan.layout, plan.conditioners[self.given]
+        moments = layers[plan.given[self.given].effects]
         tile = Tile(moments.mean, layout)
         fit = conditioner.fit(tile)
         squares = (tile.values - fit.inside) * (tile.values - fit.outside)
@@ -41,5 +45,24 @@ class Spread:
             fitted = np.maximum(conditioner.fit(tile).inside + tile.origin, lowest)
             # One Newton step for the root keeps the noise in, where the estimator can count it.
             deviations = (fitted + squares) / (2 * np.sqrt(fitted))
-        flat = {known: Given(found.conditioner, NO_EFFECTS) for known, found in plan.items()}
-        return variance_left({NO_EFFECTS: Moments(deviations)}, flat, draws)
+        return super().left(dict.fromkeys(layers, Moments(deviations)), plan)
+
+    def from_variance(self, ledger: Ledger) -> Ledger | None:
+        return None
+
+    def within_model(self, inner: Subset) -> Measure:
+        return Spread(self.given & inner) if self.given & inner else Variance()
+
+    def pool(self, models: Ledger, mixture: Mixture, wanted: Sequence[Subset]) -> Ledger:
+        """Where `given` holds factors alone, the sd is that of each cell of models."""
+        if self.given & mixture.inner:
+            return super().pool(models, mixture, wanted)
+        own = mixture.distances(self.given, models.mean, self.divergence) + models.total
+        sd = np.sqrt(mixture.cell_means(self.given, own.value))
+        deviations = np.stack([mixture.cell_means(self.given, batch) for batch in own.deviations])
+        spreads = Estimate(sd, deviations / np.where(sd > 0, 2 * sd, np.inf))
+        nothing = Estimate.known(np.zeros_like(sd))
+        return super().pool(Ledger(spreads, nothing, {NOTHING: nothing}), mixture, wanted)
+
+    def tile_width(self, plan: Plan, size: int = CHUNK_SIZE) -> int:
+        return Measure.tile_width(self, plan, size)

@@ -1,17 +1,19 @@
 """The variance that each set of steps leaves unexplained."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from ppv._estimators.blocks import CHUNK_SIZE, NO_EFFECTS, Layers, Moments
 from ppv._estimators.conditioning import Doubt, Method, Tile
-from ppv._estimators.draws import NO_EFFECTS, Draws, Given, Layers, Moments, spread_over
 from ppv._estimators.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
 from ppv._estimators.grouping import Grouping
 from ppv._estimators.layout import Layout
 from ppv._estimators.ledger import Ledger
+from ppv._estimators.measure import Measure
 from ppv._estimators.orders import NOTHING, Subset
+from ppv._estimators.plan import Plan
 
 # A fit that leaves less than this fraction of the variance has left only rounding.
 ROUNDING = 1e-11
@@ -20,12 +22,49 @@ MIN_EFFECTIVE_DRAWS = 100
 MAX_BETWEEN_FOLDS = 0.15
 
 
-def variance_left(layers: Layers, plan: Mapping[Subset, Given], draws: Draws) -> Ledger:
+@dataclass(frozen=True)
+class Variance(Measure):
+    """Squared error, whose terms are those of the law of total variance."""
+
+    quantity = "variance"
+
+    def left(self, layers: Layers, plan: Plan) -> Ledger:
+        return _variance_left(layers, plan)
+
+    def divergence(self, means: Array, centres: Array) -> tuple[Array, Array]:
+        gap = means - centres
+        return np.square(gap), 2 * gap
+
+    def notation(self, steps: int) -> list[str]:
+        return [*("E " * place + "Var E" for place in range(steps)), "E " * steps + "Var"]
+
+    def summaries(self, ledger: Ledger) -> dict[str, Array]:
+        return {"mean": ledger.mean.value}
+
+    def from_variance(self, ledger: Ledger) -> Ledger | None:
+        return ledger
+
+    def tile_width(self, plan: Plan, size: int = CHUNK_SIZE) -> int:
+        # Variances by a few cells make one array as large as the tile; the rest make several.
+        return super().tile_width(plan, 8 * size if plan.is_lean else size)
+
+
+class Covariance(Variance):
+    """Variances of sums, rearranged into a matrix. It differs in its labels alone."""
+
+    quantity = "covariance"
+    signed = True
+
+    def summaries(self, ledger: Ledger) -> dict[str, Array]:
+        return {}
+
+
+def _variance_left(layers: Layers, plan: Plan) -> Ledger:
     """E Var(Y | S) = E Var(mean | S) + E[var], for each set S of steps in `plan`."""
-    layout, base = draws.layout, layers[NO_EFFECTS]
+    layout, base = plan.layout, layers[NO_EFFECTS]
     tiles = {effects: Tile(moments.mean, layout) for effects, moments in layers.items()}
     floors = {effects: _floor(moments, layout) for effects, moments in layers.items()}
-    everything = plan[NOTHING].conditioner
+    everything = plan.conditioners[NOTHING]
     assert isinstance(everything, Grouping)
     sums = everything.sums(tiles[NO_EFFECTS]).reshape(BATCHES, -1)
     mean = layout.estimate(sums)
@@ -37,20 +76,21 @@ def variance_left(layers: Layers, plan: Mapping[Subset, Given], draws: Draws) ->
 
     left, methods = {}, {}
     doubts: dict[tuple[Subset, Doubt], Array] = {}
-    for known, given in plan.items():
+    for known, conditioner in plan.conditioners.items():
+        given = plan.given[known]
         within, method = variance, Method.EXACT
         if known:
-            within, found = given.conditioner.within(tiles[given.effects])
+            within, found = conditioner.within(tiles[given.effects])
             fixed = within.value <= ROUNDING * variance.value
             within = within.map(partial(np.multiply, np.where(fixed, 0, scale)))
-            method = Method.EXACT if fixed.all() else given.conditioner.method
+            method = Method.EXACT if fixed.all() else conditioner.method
             doubts |= {(known, doubt): where for doubt, where in found.items() if where.any()}
         noise = layers[given.effects].noise
-        if noise is not None and given.conditioner.method is not Method.EXACT:
+        if noise is not None and conditioner.method is not Method.EXACT:
             within -= layout.average(noise)
         if given.effects:
             within += floors[given.effects] - floors[NO_EFFECTS]
-        left[known], methods[known] = within, max(method, draws.method)
+        left[known], methods[known] = within, max(method, plan.method)
 
     floor = floors[NO_EFFECTS]
     total = left[NOTHING].value + floor.value
@@ -73,7 +113,7 @@ def _floor(moments: Moments, layout: Layout) -> Estimate:
     var = moments.var if moments.expected_var is None else moments.expected_var
     if var is None:
         return Estimate.known(np.zeros(points))
-    return layout.average(var).map(partial(spread_over, points=points))
+    return layout.average(var).map(lambda part: np.broadcast_to(part, (*part.shape[:-1], points)))
 
 
 def _mark(estimate: Estimate, where: Array | None, value: float) -> Estimate:

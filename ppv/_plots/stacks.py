@@ -9,7 +9,7 @@ import pandas as pd
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from ppv._decisions.compare import compare
+from ppv._api.compare import compare
 from ppv._plots.canvas import Canvas, PlotOptions, rows_height
 from ppv._plots.terms import axis_name
 from ppv._results.context import RESIDUAL

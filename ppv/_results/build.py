@@ -7,6 +7,7 @@ import xarray as xr
 
 from ppv._estimators.estimate import Array, Estimate
 from ppv._estimators.ledger import Ledger, Term
+from ppv._estimators.measure import Measure
 from ppv._estimators.orders import Order
 from ppv._results.context import RESIDUAL, Context
 from ppv._results.doubts import warnings_for
@@ -18,28 +19,22 @@ NEGATIVE_NOTE = (
 )
 
 
-def ordered(
-    ledger: Ledger, context: Context, order: Order, quantity: str = "variance"
-) -> xr.Dataset:
+def ordered(ledger: Ledger, context: Context, order: Order, measure: Measure) -> xr.Dataset:
     """The decomposition that learns the blocks of `order` in turn."""
     names = [context.name(block) for block in order]
     labels = [
         f"{name} after {_and(names[:place])}" if place else name for place, name in enumerate(names)
     ]
-    if quantity == "entropy":
-        notation = ["I(Y; V)"] + ["I(Y; V | earlier)"] * (len(order) - 1) + ["H(Y | all)"]
-    else:
-        notation = ["E " * place + "Var E" for place in range(len(order))]
-        notation.append("E " * len(order) + "Var")
-    return _dataset(ledger, context, ledger.ordered(order), names, labels, notation, quantity)
+    terms = ledger.ordered(order)
+    return _dataset(ledger, context, terms, names, labels, measure.notation(len(order)), measure)
 
 
-def order_free(ledger: Ledger, context: Context) -> xr.Dataset:
+def order_free(ledger: Ledger, context: Context, measure: Measure) -> xr.Dataset:
     """The Shapley effects."""
     names, count = list(context.steps), len(context.steps)
     labels = [f"{name}, averaged over orders" for name in names]
-    notation = ["Shapley"] * count + ["E Var"]
-    return _dataset(ledger, context, ledger.shapley(count), names, labels, notation, "variance")
+    notation = ["Shapley"] * count + measure.notation(1)[1:]
+    return _dataset(ledger, context, ledger.shapley(count), names, labels, notation, measure)
 
 
 def term_columns(terms: Sequence[Term], total: Estimate, quantity: str) -> dict[str, Array]:
@@ -59,17 +54,17 @@ def _dataset(
     steps: list[str],
     labels: list[str],
     notation: list[str],
-    quantity: str,
+    measure: Measure,
 ) -> xr.Dataset:
     names, total = [*steps, RESIDUAL], ledger.total
-    columns = term_columns(terms, total, quantity)
+    columns = term_columns(terms, total, measure.quantity)
     dataset = context.axes.dataset(
         {name: (["term"], column) for name, column in columns.items()}
         | {
             "total": ([], total.value),
             "total_mcse": ([], total.error),
         }
-        | ({"mean": ([], ledger.mean.value)} if quantity == "variance" else {})
+        | {name: ([], values) for name, values in measure.summaries(ledger).items()}
     )
     methods = [max(ledger.methods[known] for known in term.parts).label for term in terms]
     dataset = dataset.assign_coords(
@@ -83,7 +78,7 @@ def _dataset(
         "warnings": "\n".join(warnings_for(ledger, context, parts)),
         "format_version": FORMAT_VERSION,
     }
-    if quantity != "covariance" and np.any(columns["share"] < -1e-12):
+    if not measure.signed and np.any(columns["share"] < -1e-12):
         dataset.attrs["notes"] = "\n".join([*context.notes, NEGATIVE_NOTE])
     return dataset
 

@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.draws import Outcomes
+from ppv._estimators.blocks import Outcomes
 from ppv._estimators.estimate import Array
 
 

@@ -13,6 +13,7 @@ from ppv._estimators.conditioning import Doubt, Method
 from ppv._estimators.estimate import Array, Estimate
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import NOTHING, Order, Subset, all_orders, prefixes, scope_size, subsets
+from ppv._estimators.variance import Variance
 from ppv._messages import suggestion
 from ppv._results import build
 from ppv._results.context import RESIDUAL, Axes, Context
@@ -143,7 +144,7 @@ class Scope(Stored):
         return frozenset(map(self.steps.index, names))
 
     def _decomposition(self, order: Order) -> Decomposition:
-        return Decomposition(build.ordered(self._ledger, self._context, order))
+        return Decomposition(build.ordered(self._ledger, self._context, order, Variance()))
 
     @cached_property
     def _context(self) -> Context:

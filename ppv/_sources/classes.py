@@ -1,22 +1,56 @@
 """Per-draw class probabilities in a trace."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.draws import Moments
+from ppv._estimators.blocks import NO_EFFECTS, Block, Layers, Moments
 from ppv._estimators.estimate import Array
-from ppv._messages import suggestion
+from ppv._messages import listing, suggestion
+from ppv._results.context import Axes
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample
-from ppv._sources.target import Target
+from ppv._sources.target import Target, TraceBlock
 
 # Single precision, and files written with six digits, miss a sum of one by less than this.
 TOLERANCE = 1e-3
 CLASS_LIKE = re.compile(r"class(es)?|categor(y|ies)|outcomes?", re.IGNORECASE)
+
+
+class Probabilities(Target):
+    """A target whose last dimension holds the classes."""
+
+    @property
+    def classes(self) -> int:
+        return self.mean.shape[-1]
+
+    @property
+    def is_given_draw(self) -> bool:
+        return True
+
+    def axes(self, sample: Sample) -> Axes:
+        return super().axes(sample).without_last()
+
+    def remarks(self) -> tuple[list[str], dict[str, str]]:
+        dim = self.mean.dims[-1]
+        labels, facts = self.mean[dim].values, super().remarks()[1]
+        note = f"The classes are {listing(labels)}, along {dim!r}."
+        return [note], facts | {"classes": listing(labels, self.classes)}
+
+    def blocks(self, sample: Sample) -> Sequence[Block]:
+        whole = {self.mean.dims[-1]: slice(0, self.classes)}
+        boxes = sample.boxes(self.axes(sample).sizes, self.classes)
+        return [ProbabilityBlock(**vars(self.block(sample, box | whole))) for box in boxes]
+
+
+class ProbabilityBlock(TraceBlock):
+    def read(self) -> Layers:
+        name = self.target.name
+        values = self.sample.checked(super().read()[NO_EFFECTS].mean, name)
+        return {NO_EFFECTS: _checked_probabilities(values, self.target.classes, name)}
 
 
 def with_classes(target: Target, request: Request) -> Target:
@@ -36,7 +70,7 @@ def with_classes(target: Target, request: Request) -> Target:
     if dim is None:
         dim = "event"
         array = xr.concat([1 - array, array], xr.DataArray(["no", "yes"], dims=dim))
-    return replace(target, mean=array.transpose(..., dim))
+    return Probabilities(**vars(replace(target, mean=array.transpose(..., dim))))
 
 
 def _holds_classes(few: xr.DataArray, dim: Hashable) -> bool:
@@ -47,7 +81,7 @@ def _holds_classes(few: xr.DataArray, dim: Hashable) -> bool:
     return few.sizes[dim] > 1 and bool(adds_up or tied or CLASS_LIKE.fullmatch(str(dim)))
 
 
-def checked_probabilities(block: Array, classes: int, name: str) -> Moments:
+def _checked_probabilities(block: Array, classes: int, name: str) -> Moments:
     values = block.reshape(len(block), -1, classes).astype(float)
     if values.min() < 0 or values.max() > 1:
         raise ValueError(

@@ -1,6 +1,6 @@
 """Weighted sums of prediction points."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,10 @@ import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from ppv._estimators.draws import Moments
+from ppv._estimators.blocks import NO_EFFECTS, Block, Layers, Moments, fitting, runs
 from ppv._estimators.estimate import Array
 from ppv._messages import listing, suggestion
 from ppv._results.context import Axes
-
-BLOCK_SIZE = 2**23
 
 
 @dataclass(frozen=True)
@@ -26,8 +24,8 @@ class Contrast:
     description: str
 
     def parts(self, width: int) -> Iterator["Contrast"]:
-        for start in range(0, self.matrix.shape[1], width):
-            yield Contrast(self.matrix[:, start : start + width], Axes(), self.description)
+        for columns in runs(self.matrix.shape[1], width):
+            yield Contrast(self.matrix[:, columns], Axes(), self.description)
 
     def apply(
         self, mean: Array, var: Array | None, rows: slice = slice(None)
@@ -41,15 +39,29 @@ class Contrast:
 
         return combine(mean, matrix), None if var is None else combine(var, matrix.power(2))
 
-    def blocks(self, read: Callable[[], Iterator[Moments]], draws: int) -> Iterator[Moments]:
-        """The contrasts of the points that `read` gives in blocks."""
-        for part in self.parts(max(BLOCK_SIZE // draws, 1)):
-            start, means, variances = 0, np.zeros(1), None
-            for block in read():
-                rows = slice(start, start := start + block.mean.shape[1])
-                mean, var = part.apply(block.mean, block.var, rows)
-                means, variances = means + mean, var if variances is None else variances + var
-            yield Moments(means, variances)
+    def blocks(self, points: Sequence[Block], draws: int) -> list[Block]:
+        """The contrasts of the points in some blocks."""
+        parts = self.parts(fitting(draws))
+        return [ContrastBlock(part.matrix.shape[1], part, points) for part in parts]
+
+
+@dataclass(frozen=True)
+class ContrastBlock(Block):
+    contrast: Contrast
+    points: Sequence[Block]
+
+    def read(self) -> Layers:
+        start, means, variances = 0, np.zeros(1), None
+        for block in self.points:
+            moments, rows = block.read()[NO_EFFECTS], slice(start, start + block.width)
+            mean, var = self.contrast.apply(moments.mean, moments.var, rows)
+            means, variances = means + mean, var if variances is None else variances + var
+            start = rows.stop
+        return {NO_EFFECTS: Moments(means, variances)}
+
+    def check(self) -> None:
+        for block in self.points:
+            block.check()
 
 
 def contrast_weights(given: Any, axes: Axes) -> xr.DataArray:

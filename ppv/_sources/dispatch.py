@@ -1,33 +1,29 @@
-"""Choosing the source that fits the user's input."""
+"""Choosing the source for one fit."""
 
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
 
-from ppv._sources.columns import holds_models
 from ppv._sources.frames import along_rows
 from ppv._sources.groups import Trace
-from ppv._sources.request import Request, Source
-from ppv._sources.steps import merged, parse
-from ppv._sources.trace import read_trace
+from ppv._sources.request import Request
+from ppv._sources.source import Source
+from ppv._sources.steps import Steps
+from ppv._sources.trace import TraceSource
 
 
 @runtime_checkable
 class Readable(Protocol):
-    """An object that knows how to be decomposed, such as a model average."""
+    """An object that knows how to be decomposed, such as a count fit or a model average."""
 
     def _source(self, request: Request) -> Source: ...
 
 
-def open_source(data: Any, request: Request) -> Source:
+def open_fit(data: Any, request: Request) -> Source:
     """The source for `data`. PyMC is imported only if there is a model."""
     if isinstance(data, Readable):
         return data._source(request)
-    if isinstance(data, pd.DataFrame) and _asks_for_models(data, request):
-        from ppv._sources.averages.building import average
-
-        return average(data)._source(request)
     trace, model = Trace.of(data, request.sample_dims), request.model
     if isinstance(data, pd.DataFrame):
         columns: dict[str, Any] = {
@@ -37,12 +33,14 @@ def open_source(data: Any, request: Request) -> Source:
         }
         dims = _step_dims(trace, request) if data.index.nlevels > 1 else None
         request = replace(request, **columns, sample_dims=request.sample_dims or dims)
+    if request.by is not None:
+        request = replace(request, by=Steps.parse(request.by).resolved(trace, request))
     if model is None:
-        return Source.from_draws(*read_trace(trace, request), request)
+        return TraceSource(trace, request)
 
     import pymc as pm
 
-    from ppv._sources.pymc.reader import ModelReader
+    from ppv._sources.pymc.reader import ModelSource
 
     if is_bambi(model):
         from ppv._sources.bambi import translate
@@ -58,18 +56,12 @@ def open_source(data: Any, request: Request) -> Source:
             "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
-    return ModelReader(trace, model, request).source()
-
-
-def _asks_for_models(table: pd.DataFrame, request: Request) -> bool:
-    """Whether each row is a model with its moments, and not a draw."""
-    unasked = request.target is None and request.mean is None and request.model is None
-    return unasked and holds_models(table.columns)
+    return ModelSource(trace, model, request)
 
 
 def _step_dims(trace: Trace, request: Request) -> list[str] | None:
     """A level of a table's index that is a step holds draws, as after `pd.concat` with keys."""
-    steps = () if request.by is None else merged(parse(request.by)).variables
+    steps = request.steps(Steps()).merged().variables
     dims = [str(dim) for dim in trace.groups["posterior"].dims]
     if "draw" not in dims or not set(steps) & set(dims):
         return None

@@ -71,7 +71,8 @@ def check_given_away(
     sizes = {dim: whole.sizes[dim] for dim in sample.point_dims(whole)}
 
     found: set[str] = set()
-    for place, block in enumerate(_with_summaries(sample.blocks(whole, target.name, sizes))):
+    blocks = (sample.columns(sample.cut(whole, b), target.name, b) for b in sample.boxes(sizes))
+    for place, block in enumerate(_with_summaries(blocks)):
         if place == 0 and _has_no_noise(block):
             return
         if place == 0:

@@ -1,7 +1,6 @@
 """Matching the draws of different arrays by coordinate, and reading them in chain order."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import product
+from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -9,15 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppv._estimators.blocks import boxes, fitting
 from ppv._estimators.estimate import Array
 from ppv._estimators.layout import MIN_DRAWS, Layout
 from ppv._estimators.variables import Variable, classify
 from ppv._messages import listing, suggestion
 from ppv._sources.columns import LOG_WEIGHT, REPEAT, USUAL_DIMS
 from ppv._sources.design import arrangement_of
-
-# How many values are read at once: 64 MB in single precision.
-BLOCK_SIZE = 2**24
 
 type Labels = dict[Hashable, Array]
 
@@ -172,24 +169,24 @@ class Sample:
             )
         return classify(self.values(array, name).reshape(self.size, -1))
 
-    def blocks(
-        self, array: xr.DataArray, name: str, sizes: Mapping[Hashable, int]
-    ) -> Iterator[Array]:
-        """(draw, point) blocks of `array`, broadcast over dimensions of these `sizes`.
+    def cut(self, array: xr.DataArray, box: Mapping[Hashable, slice]) -> xr.DataArray:
+        """The part of `array` that lies in a box of points, still unread."""
+        ordered = array.transpose(..., *[dim for dim in box if dim in array.dims])
+        return ordered.isel(box, missing_dims="ignore")
 
-        An array with none of those dimensions keeps a single column. The values are not checked.
-        """
-        rows, dims = self._rows(array, name), list(sizes)
-        ordered = array.transpose(..., *[dim for dim in dims if dim in array.dims])
-        for places in partition(list(sizes.values()), max(BLOCK_SIZE // self.size, 1)):
-            chosen = dict(zip(dims, places, strict=True))
-            values = self._read(ordered.isel(chosen, missing_dims="ignore"), rows)
-            if values.ndim > 1:
-                shape = [place.stop - place.start for place in places]
-                kept = [n if dim in array.dims else 1 for dim, n in zip(dims, shape, strict=True)]
-                values = np.broadcast_to(values.reshape(-1, *kept), (self.size, *shape))
-            yield values.reshape(self.size, -1)
-            del values
+    def boxes(self, sizes: Mapping[Hashable, int], each: int = 1) -> list[dict[Hashable, slice]]:
+        """Cut points with `each` columns into boxes that can be read at once."""
+        cuts = boxes(list(sizes.values()), fitting(self.size * each))
+        return [dict(zip(sizes, places, strict=True)) for places in cuts]
+
+    def columns(self, part: xr.DataArray, name: str, box: Mapping[Hashable, slice]) -> Array:
+        """What `cut` gave, with shape (draw, point) and unchecked. With no points, one column."""
+        values = self._read(part, self._rows(part, name))
+        if values.ndim > 1:
+            shape = [place.stop - place.start for place in box.values()]
+            kept = [size if dim in part.dims else 1 for dim, size in zip(box, shape, strict=True)]
+            values = np.broadcast_to(values.reshape(-1, *kept), (self.size, *shape))
+        return values.reshape(self.size, -1)
 
     def describe(self, row: int) -> str:
         return ", ".join(f"{dim} {labels[row]}" for dim, labels in self.labels.items())
@@ -307,12 +304,3 @@ def _misaligned(name: str, reason: str) -> str:
         f"The draws of {name!r} do not align with the target's: {reason}. Draws are matched by "
         "coordinate, so take both from the same run, and thin with `.sel` or `.isel`."
     )
-
-
-def partition(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
-    """Cut a grid into boxes of at most `limit` points that follow each other in C order."""
-    cuts = []
-    for axis, size in enumerate(shape):
-        step = max(limit // prod(shape[axis + 1 :]), 1)
-        cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
-    return product(*cuts)

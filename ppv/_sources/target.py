@@ -1,18 +1,20 @@
 """The target as a trace holds it: outcomes, or a mean with a spread."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.draws import Moments
+from ppv._estimators.blocks import NO_EFFECTS, Block, Layers, Moments
 from ppv._messages import listing
 from ppv._results.context import Axes
 from ppv._sources.columns import split_element
 from ppv._sources.groups import PREDICTIVE_GROUPS, Trace
+from ppv._sources.labels import arranged
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample, select
 
@@ -34,6 +36,11 @@ class Target:
     spread: xr.DataArray | None = None
     spread_kind: str = ""
     variables: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> int:
+        """How many columns each point has."""
+        return 1
 
     @property
     def has_moments(self) -> bool:
@@ -77,26 +84,55 @@ class Target:
         shared = {dim: labels for dim, labels in coords.items() if dim in theirs}
         return replace(self, mean=select(mean, coords), spread=select(spread, shared))
 
+    @property
+    def is_given_draw(self) -> bool:
+        """Whether this is a function of each draw, with none of the outcome's noise."""
+        return self.has_moments
+
     def axes(self, sample: Sample) -> Axes:
         return Axes.of(self.mean, without=[*sample.dims, *sample.labels])
 
-    def blocks(self, sample: Sample, axes: Axes) -> Iterator[Moments]:
-        means = sample.blocks(self.mean, self.name, axes.sizes)
-        if self.spread is None:
-            yield from map(Moments, means)
-            return
-        name = str(self.spread.name or self.spread_kind)
-        for mean, spread in zip(means, sample.blocks(self.spread, name, axes.sizes), strict=True):
-            if (lowest := sample.checked(spread, name).min()) < 0:
-                kind = "standard deviation" if self.spread_kind == "sd" else "variance"
-                raise ValueError(
-                    f"`{self.spread_kind}` ({name!r}) is {lowest:g} at "
-                    f"{sample.describe(int(spread.min(axis=1).argmin()))}, but a {kind} cannot be "
-                    "negative. If it is on the log scale, exponentiate it."
-                )
-            yield Moments(
-                mean, np.square(spread, dtype=float) if self.spread_kind == "sd" else spread
+    def remarks(self) -> tuple[list[str], dict[str, str]]:
+        """Notes for the reader, and facts for programs."""
+        return [], {"group": self.group} if self.group else {}
+
+    def blocks(self, sample: Sample) -> Sequence[Block]:
+        return [self.block(sample, box) for box in sample.boxes(self.axes(sample).sizes)]
+
+    def block(self, sample: Sample, box: Mapping[Hashable, slice]) -> "TraceBlock":
+        spread = None if self.spread is None else sample.cut(self.spread, box)
+        part = replace(self, mean=sample.cut(self.mean, box), spread=spread)
+        return TraceBlock(prod(cut.stop - cut.start for cut in box.values()), part, sample, box)
+
+
+@dataclass(frozen=True)
+class TraceBlock(Block):
+    """The `target` in one `box` of its points. Nothing is loaded until it is read."""
+
+    target: Target
+    sample: Sample
+    box: Mapping[Hashable, slice]
+
+    def read(self) -> Layers:
+        target, sample, kind = self.target, self.sample, self.target.spread_kind
+        mean = sample.columns(target.mean, target.name, self.box)
+        if target.spread is None:
+            return {NO_EFFECTS: Moments(mean)}
+        name = str(target.spread.name or kind)
+        spread = sample.checked(sample.columns(target.spread, name, self.box), name)
+        if (lowest := spread.min()) < 0:
+            raise ValueError(
+                f"`{kind}` ({name!r}) is {lowest:g} at "
+                f"{sample.describe(int(spread.min(axis=1).argmin()))}, but a "
+                f"{'standard deviation' if kind == 'sd' else 'variance'} cannot be negative. If it "
+                "is on the log scale, exponentiate it."
             )
+        return {
+            NO_EFFECTS: Moments(mean, np.square(spread, dtype=float) if kind == "sd" else spread)
+        }
+
+    def check(self) -> None:
+        self.sample.checked(self.read()[NO_EFFECTS].mean, self.target.name)
 
 
 def find_target(trace: Trace, request: Request) -> Target:
@@ -207,10 +243,8 @@ def _has_draws(array: xr.DataArray, sample_dims: Any) -> bool:
 def _matched(spread: xr.DataArray, mean: xr.DataArray, dim: Hashable, kind: str) -> xr.DataArray:
     """`spread`, with the mean's labels along `dim`."""
     if dim in spread.indexes and dim in mean.indexes:
-        if spread.indexes[dim].equals(mean.indexes[dim]):
-            return spread
-        if spread.indexes[dim].is_unique and mean.indexes[dim].isin(spread.indexes[dim]).all():
-            return spread.sel({dim: mean[dim]})
+        if (found := arranged(spread, dim, mean.indexes[dim])) is not None:
+            return found.assign_coords({dim: mean[dim]}) if found is not spread else spread
     elif spread.sizes[dim] == mean.sizes[dim]:
         return spread.assign_coords({dim: mean[dim]})
     raise ValueError(

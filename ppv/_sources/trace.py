@@ -1,17 +1,19 @@
 """A trace without its model: simulated outcomes, a posterior quantity, or per-draw moments."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.draws import NO_EFFECTS, Draws, Knowledge, Moments
-from ppv._estimators.orders import Subset
+from ppv._estimators.blocks import NO_EFFECTS, Block, Effects
+from ppv._estimators.estimate import Array
+from ppv._estimators.measure import Form
+from ppv._estimators.plan import Given
 from ppv._estimators.variables import Variable
 from ppv._messages import listing
 from ppv._results.context import Context
-from ppv._sources.classes import checked_probabilities, with_classes
+from ppv._sources.classes import with_classes
 from ppv._sources.columns import LOG_WEIGHT, USUAL_DIMS
 from ppv._sources.contrasts import read_contrast
 from ppv._sources.design import MAX_COLUMNS
@@ -20,106 +22,95 @@ from ppv._sources.order import has_one_row_each
 from ppv._sources.remainder import check_given_away, remaining, unnamed_part
 from ppv._sources.request import Request
 from ppv._sources.sample import Sample
-from ppv._sources.steps import Step, merged, parse
+from ppv._sources.source import DrawSource
+from ppv._sources.steps import Step, Steps
 from ppv._sources.target import Target, find_target
 
 
-def read_trace(trace: Trace, request: Request) -> tuple[Context, Draws]:
-    """Validate a request against a trace, and offer its draws."""
-    request.refuse(["new_data", "new"], "needs the model that made the trace. Pass `model=`.")
-    target = find_target(trace, request)
-    steps = _steps(trace, target, request)
-    named = {name: trace.find(name, target.search, "`by`")[0] for name in merged(steps).variables}
-    rest = remaining(trace, target, named) if merged(steps).rest else {}
-    if request.classes:
-        target = with_classes(target, request)
-    drawn = max(target.arrays, key=lambda array: bool({"draw", "sample"} & {*array.dims}))
-    weights = find_weights(trace, request, target.search, drawn)
-    given = {**named, **{str(array.name): array for array in merged(steps).arrays}}
-    weighing = [] if weights is None else [weights]
-    _check_numbering([*target.arrays, *given.values(), *rest.values(), *weighing])
-    target = target.select(request.coords or {}, request.sample_dims)
+class TraceSource(DrawSource):
+    """Validates a request against a trace, and offers its draws."""
 
-    others = [*named.values(), *rest.values(), *target.arrays]
-    sample = Sample(target.mean, request.sample_dims, others)
-    sample.drop_padding(target.mean)
-    layout = sample.layout(weights, request.independent, given, _beside(trace, target))
-    axes = target.axes(sample)
-    known = {name: sample.variable(array, name) for name, array in named.items()}
-    arrays = {id(a): sample.variable(a, str(a.name)) for a in merged(steps).arrays}
-    # Only the parameters that PyMC sampled are sure to hold no simulated noise.
-    of_draw = target.has_moments or request.classes
-    simulated = not of_draw and (trace.origin != "pymc" or target.group != target.parameters)
-    if simulated and trace.origin != "pymc":
-        check_given_away(trace, target, rest, sample)
+    def __init__(self, trace: Trace, request: Request) -> None:
+        request.refuse(["new_data", "new"], "needs the model that made the trace. Pass `model=`.")
+        target = find_target(trace, request)
+        if request.form is Form.PROBABILITIES:
+            target = with_classes(target, request)
+        self.request, self.steps = request, _steps(trace, target, request)
+        everything = self.steps.merged()
+        self.named = {n: trace.find(n, target.search, "`by`")[0] for n in everything.variables}
+        self.rest = remaining(trace, target, self.named) if everything.rest else {}
+        self.parameters = list(self.rest)
 
-    @cache
-    def unnamed() -> list[Variable]:
-        return [unnamed_part(sample, name, array, named) for name, array in rest.items()]
+        drawn = max(target.arrays, key=lambda array: bool({"draw", "sample"} & {*array.dims}))
+        weights = find_weights(trace, request, target.search, drawn)
+        given = {**self.named, **{str(array.name): array for array in everything.arrays}}
+        weighing = [] if weights is None else [weights]
+        _check_numbering([*target.arrays, *given.values(), *self.rest.values(), *weighing])
+        self.target = target = target.select(request.coords or {}, request.sample_dims)
+        others = [*self.named.values(), *self.rest.values(), *target.arrays]
+        self.sample = sample = Sample(target.mean, request.sample_dims, others)
+        sample.drop_padding(target.mean)
+        self.layout = sample.layout(weights, request.independent, given, _beside(trace, target))
 
-    def singled_out(step: Step) -> bool:
-        return has_one_row_each([known[name] for name in step.variables], sample.size)
+        self.variables = {name: sample.variable(a, name) for name, a in self.named.items()}
+        self.arrays = {id(a): sample.variable(a, str(a.name)) for a in everything.arrays}
+        # Only the parameters that PyMC sampled are sure to hold no simulated noise.
+        is_sampled = trace.origin == "pymc" and target.group == target.parameters
+        self.simulated = not (target.is_given_draw or is_sampled)
+        if self.simulated and trace.origin != "pymc":
+            check_given_away(trace, target, self.rest, sample)
+        self.contrast = read_contrast(request.contrast, target.axes(sample))
+        self.classes, self.context = target.classes, self._context()
+        self.outcomes = None if target.has_moments else self._outcomes
 
-    def knowledge(subset: Subset) -> Knowledge:
-        step = merged(steps[place] for place in subset)
+    def reveal(self, step: Step) -> Given:
+        is_all = step.rest and not self.simulated and len(step.variables) == len(self.named)
+        is_target = self.target.group is not None and self.target.name in step.variables
+        if is_all or is_target or self._singles_out(step):
+            return Given(None)
+        named = [self.variables[name] for name in step.variables]
+        named += [self.arrays[id(array)] for array in step.arrays]
+        return Given(named + self._unnamed if step.others else named)
 
-        def variables() -> list[Variable]:
-            chosen = [known[name] for name in step.variables] + [arrays[id(a)] for a in step.arrays]
-            return chosen + unnamed() if step.rest else chosen
+    def blocks(self, effects: frozenset[Effects] = frozenset()) -> Sequence[Block]:
+        points = self.target.blocks(self.sample)
+        return self.contrast.blocks(points, self.sample.size) if self.contrast else points
 
-        everything = step.rest and not simulated and len(step.variables) == len(named)
-        itself = target.group is not None and target.name in step.variables
-        return Knowledge(variables, determined=everything or itself or singled_out(step))
+    @cached_property
+    def _unnamed(self) -> list[Variable]:
+        return [unnamed_part(self.sample, name, a, self.named) for name, a in self.rest.items()]
 
-    contrast = read_contrast(request.contrast, axes)
-    classes = list(axes.sizes.values())[-1] if request.classes else 1
-    read_axes = contrast.axes if contrast else axes
+    def _singles_out(self, step: Step) -> bool:
+        return has_one_row_each([self.variables[name] for name in step.variables], self.sample.size)
 
-    def moments() -> Iterator[Moments]:
-        read = partial(target.blocks, sample, axes)
-        if request.classes:
-            return (
-                checked_probabilities(sample.checked(block.mean, target.name), classes, target.name)
-                for block in read()
+    def _outcomes(self) -> Iterator[tuple[Array, Array]]:
+        return self.weighted(block.read()[NO_EFFECTS].mean[:, None] for block in self.blocks())
+
+    def _context(self) -> Context:
+        target, contrast, everything = self.target, self.contrast, self.steps.merged()
+        notes = [target.describe(self.sample.size), *self.sample.notes]
+        if self.simulated and everything.rest:
+            notes.append(f"`...` stands for {listing(self.rest)}.")
+        elif everything.rest and not target.is_given_draw:
+            notes.append(
+                f"`...` is all that PyMC sampled, which fixes {target.name}. If that is a forecast "
+                "with noise of its own, name the parameters or pass `model=`."
             )
-        return contrast.blocks(read, sample.size) if contrast else read()
-
-    notes = [target.describe(sample.size), *sample.notes]
-    if singled_out(merged(steps)):
-        notes.append("Each combination of the steps has one row, so its noise is in their terms.")
-    if simulated and merged(steps).rest:
-        notes.append(f"`...` stands for {listing(rest)}.")
-    if not simulated and not of_draw and merged(steps).rest:
-        notes.append(
-            f"`...` is all that PyMC sampled, which fixes {target.name}. If that is a forecast "
-            "with noise of its own, name the parameters or pass `model=`."
+        if self._singles_out(everything):
+            notes.append(
+                "Each combination of the steps has one row, so its noise is in their terms."
+            )
+        if contrast:
+            independent = " Given a draw, the outcomes are taken as independent."
+            notes.append(contrast.description + (independent if target.has_moments else ""))
+        remarks, facts = target.remarks()
+        return Context(
+            "the outcome" if target.is_given_draw else target.name,
+            self.steps.names,
+            contrast.axes if contrast else target.axes(self.sample),
+            (*notes, *remarks),
+            facts,
         )
-    if contrast:
-        independent = " Given a draw, the outcomes are taken as independent."
-        notes.append(contrast.description + (independent if target.has_moments else ""))
-    facts = {"group": target.group} if target.group else {}
-    if request.classes:
-        dim = list(axes.sizes)[-1]
-        facts["classes"] = listing(target.mean[dim].values, classes)
-        notes.append(f"The classes are {listing(target.mean[dim].values)}, along {dim!r}.")
-    context = Context(
-        "the outcome" if of_draw else target.name,
-        tuple(step.name for step in steps),
-        axes.without_last() if request.classes else read_axes,
-        tuple(notes),
-        facts,
-    )
-    return context, Draws(
-        layout,
-        read_axes.points,
-        knowledge,
-        lambda _: ({NO_EFFECTS: block} for block in moments()),
-        outcomes=None if target.has_moments else lambda: (m.mean[:, None] for m in moments()),
-        classes=classes,
-        check=lambda: [
-            sample.checked(b.mean, target.name).size for b in target.blocks(sample, axes)
-        ],
-    )
 
 
 def find_weights(
@@ -143,14 +134,14 @@ def find_weights(
     return Sample(draws, request.sample_dims).labelled(weights)
 
 
-def _steps(trace: Trace, target: Target, request: Request) -> list[Step]:
-    if request.by is None and not (target.has_moments or request.classes):
+def _steps(trace: Trace, target: Target, request: Request) -> Steps:
+    if request.by is None and not target.is_given_draw:
         candidates = [name for name in trace.names(target.parameters) if name != target.name]
         raise ValueError(
             "Say what to condition on with `by`, outermost first, or in Python pass `model=`. "
             f"The candidates are {listing(candidates, 30)}."
         )
-    return parse([...] if request.by is None else request.by)
+    return request.steps([...])
 
 
 def _check_numbering(arrays: Sequence[xr.DataArray]) -> None:

@@ -17,11 +17,12 @@ from ppv._estimators.conditioning import Method
 from ppv._estimators.estimate import Estimate
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import in_sequence, prefixes
+from ppv._estimators.variance import Variance
 from ppv._results import build
 from ppv._results.context import Axes, Context
 from ppv._results.decomposition import Decomposition
-from ppv._sources.steps import By, merged, parse
-from ppv.models._checks import choice, numbers, whole_numbers
+from ppv._sources.steps import By, Steps
+from ppv.models._checks import numbers, whole_numbers
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -264,28 +265,25 @@ def _closed_form(
 
     Those that leave none are not listed.
     """
-    steps = parse(by)
-    named = merged(steps).variables
-    for name in [*named, *(array.name for array in merged(steps).arrays)]:
-        choice(name, "A step of `by`", names)
+    steps = Steps.parse(by)
+    steps.require_among(names, "A step of `by`")
     order = in_sequence(len(steps))
     values: dict[Any, Any] = {"mean": mean, "floor": floor}
     for known in prefixes(order):
-        step = merged(steps[place] for place in known)
-        rest = [name for name in names if step.rest and name not in named]
-        values[known] = left.get(tuple(sorted({*step.variables, *rest})), 0)
+        step = steps.learned(known, names)
+        values[known] = left.get(tuple(sorted({*step.variables, *step.others})), 0)
     arrays = xr.broadcast(*(xr.DataArray(value) for value in values.values()))
     exact = {
         key: Estimate.known(a.values.astype(float).ravel())
         for key, a in zip(values, arrays, strict=True)
     }
     ledger = Ledger(
-        exact.pop("mean"), exact.pop("floor"), exact, dict.fromkeys(exact, Method.EXACT), {}
+        exact.pop("mean"), exact.pop("floor"), exact, dict.fromkeys(exact, Method.EXACT)
     )
     context = Context(
         "y",
-        tuple(step.name for step in steps),
+        steps.names,
         Axes.of(arrays[0]),
         (f"The closed form of the {title} model.",),
     )
-    return ClosedForm(build.ordered(ledger, context, order), _build=model)
+    return ClosedForm(build.ordered(ledger, context, order, Variance()), _build=model)

@@ -10,9 +10,10 @@ from ppv._estimators.estimate import Array
 from ppv._messages import suggestion
 from ppv._results.display import Report, Reported, Table, number
 from ppv._sources.averages.members import Members
-from ppv._sources.averages.source import average_source
+from ppv._sources.averages.source import AverageSource
 from ppv._sources.averages.weights import Weights
-from ppv._sources.request import Request, Source
+from ppv._sources.request import Request
+from ppv._sources.source import Source
 
 MAX_MODELS_SHOWN = 12
 
@@ -61,9 +62,10 @@ class ModelAverage(Reported):
             if not pd.api.types.is_list_like(wanted):
                 wanted = [wanted]
                 fixed.add(factor)
-            for level in set(wanted) - set(column):
+            if absent := list(set(wanted) - set(column)):
                 raise ValueError(
-                    f"{factor!r} has no level {level!r}. {suggestion(level, column.unique())}"
+                    f"{factor!r} has no level {absent[0]!r}. "
+                    f"{suggestion(absent[0], column.unique())}"
                 )
             kept &= column.isin(wanted).to_numpy()
         if not np.isfinite(self._weights.logs.value[self._rows[kept]]).any():
@@ -79,8 +81,8 @@ class ModelAverage(Reported):
         return self._levels[factor]
 
     def _source(self, request: Request) -> Source:
-        request = replace(request, by=list(self.factors) if request.by is None else request.by)
-        return average_source(self._levels, self._weights, self._members, request)
+        steps = request.steps(list(self.factors))
+        return AverageSource(self._levels, self._weights, self._members, steps, request)
 
     def _report(self) -> Report:
         top = self.weights.nlargest(MAX_MODELS_SHOWN).reset_index(name=" ")

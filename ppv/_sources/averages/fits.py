@@ -1,27 +1,26 @@
 """Models that each have a trace."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppv._estimators.conditioning import Doubt
-from ppv._estimators.draws import Measure
-from ppv._estimators.estimate import Array, Estimate
+from ppv._estimators.estimate import Array
 from ppv._estimators.ledger import Ledger
-from ppv._estimators.mixture import Table
-from ppv._estimators.orders import NOTHING, Subset
+from ppv._estimators.measure import Measure
+from ppv._estimators.orders import Subset
 from ppv._messages import listing, suggestion, track
 from ppv._results.context import Context
-from ppv._sources.averages.members import Opened, Tables
 from ppv._sources.columns import split_element
 from ppv._sources.contrasts import contrast_weights
-from ppv._sources.dispatch import is_bambi, open_source
+from ppv._sources.dispatch import is_bambi, open_fit
 from ppv._sources.groups import TARGET_GROUPS, Trace
-from ppv._sources.request import Request, Source
-from ppv._sources.steps import Parsed, merged
+from ppv._sources.labels import arranged
+from ppv._sources.request import Request
+from ppv._sources.source import Source
+from ppv._sources.steps import Steps
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,13 @@ class Fit:
         return found + (
             [] if self.model is None else [*self.model.named_vars, *self.model.dim_lengths]
         )
+
+    def own(self, request: Request, within: Steps, seed: np.random.Generator) -> Request:
+        """The request to an average, less what this fit does not have."""
+        names = self.names
+        by = within.renamed(lambda name: [name] if _has(names, name) else [])
+        new = [name for name in request.new_names if name in names] or None
+        return replace(request, by=by, new=new, model=self.model, random_seed=seed)
 
 
 def check_observations(fits: Sequence[Fit]) -> None:
@@ -78,60 +84,58 @@ def _same(one: Array, other: Array) -> bool:
 class Fits:
     fits: Sequence[Fit]
 
-    def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
-        fits = [self.fits[row] for row in rows]
-        new = request.new_names
+    def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
         everywhere = [name for fit in self.fits for name in fit.names]
-        for name in [*merged(within).variables, *new]:
+        for name in [*within.merged().variables, *request.new_names]:
             if not _has(everywhere, name):
                 raise ValueError(
                     f"{name!r} is neither a factor nor a variable of any fit. "
                     f"{suggestion(name, dict.fromkeys([*request.factors, *everywhere]))}"
                 )
-        requests = [
-            replace(
-                request,
-                by=Parsed(
-                    replace(s, variables=tuple(n for n in s.variables if _has(fit.names, n)))
-                    for s in within
-                ),
-                new=[name for name in new if name in fit.names] or None,
-                model=fit.model,
-                random_seed=seed,
-            )
-            for fit, seed in zip(
-                fits, np.random.default_rng(request.random_seed).spawn(len(fits)), strict=True
-            )
-        ]
+        return FitsSource([self.fits[row] for row in rows], weights, request, within)
+
+
+class FitsSource(Source):
+    """The sources of some fits, with their prediction points in the order of the first."""
+
+    def __init__(
+        self, fits: Sequence[Fit], weights: Array, request: Request, within: Steps
+    ) -> None:
+        self.weights, self.progressbar = weights, request.progressbar
+        seeds = np.random.default_rng(request.random_seed).spawn(len(fits))
+        requests = [fit.own(request, within, seed) for fit, seed in zip(fits, seeds, strict=True)]
         if request.contrast is not None:
             # The points must agree before they are summed, and weights go by the first fit's order.
             plain = _open_all(fits, [replace(own, contrast=None) for own in requests])
             _point_orders(fits, plain)
-            weights = contrast_weights(request.contrast, plain[0].context.axes)
-            requests = [replace(own, contrast=weights) for own in requests]
-        sources = _open_all(fits, requests)
-        orders = _point_orders(fits, sources)
+            contrast = contrast_weights(request.contrast, plain[0].context.axes)
+            requests = [replace(own, contrast=contrast) for own in requests]
+        self.sources = _open_all(fits, requests)
+        self.orders = _point_orders(fits, self.sources)
+        self.outcomes = self._outcomes if all(own.outcomes for own in self.sources) else None
 
-        def tables(wanted: Sequence[Subset], measure: Measure) -> Tables:
-            tracked = track(sources, len(sources), "Models", request.progressbar)
-            ledgers = [source.ledger(wanted, measure) for source in tracked]
-            return _stacked(ledgers, orders, [NOTHING, *wanted])
-
-        def outcomes(place: int) -> tuple[Array, Array]:
-            read = sources[place].outcomes
-            assert read is not None
-            blocks, weights = zip(*read(), strict=True)
-            return np.hstack(blocks)[:, orders[place]], weights[0]
-
-        contexts = [source.context for source in sources]
+        contexts = [source.context for source in self.sources]
         group = contexts[0].facts.get("group")
-        context = replace(
+        self.context = replace(
             contexts[0],
             notes=(f"Draws are from the group {group!r} of each fit.",) if group else (),
             facts={"group": group} if group else {},
             warnings=tuple(dict.fromkeys(text for found in contexts for text in found.warnings)),
         )
-        return Opened(context, tables, outcomes if all(s.outcomes for s in sources) else None)
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterator[Ledger]:
+        sources = track(self.sources, len(self.sources), "Models", self.progressbar)
+        pairs = zip(sources, self.orders, strict=True)
+        yield Ledger.stack([own.ledger(wanted, measure).arranged(order) for own, order in pairs])
+
+    def _outcomes(self) -> Iterator[tuple[Array, Array]]:
+        values, weights = [], []
+        for source, order, weight in zip(self.sources, self.orders, self.weights, strict=True):
+            if weight and source.outcomes:
+                blocks, own = zip(*source.outcomes(), strict=True)
+                values.append(np.hstack(blocks)[:, order])
+                weights.append(weight * own[0])
+        yield np.vstack(values), np.concatenate(weights)
 
 
 def _has(names: Sequence[str], name: str) -> bool:
@@ -153,7 +157,7 @@ def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:
             own = _usable(fit.model, {dim: axes.coords[dim].values for dim in axes.sizes})
         try:
             request = replace(requests[place], new_data=None if given is None else own)
-            sources[place] = open_source(fit.data, request)
+            sources[place] = open_fit(fit.data, request)
         except ValueError as error:
             raise ValueError(f"In the fit {fit.name!r}: {error}") from error
     return [sources[place] for place in range(len(fits))]
@@ -191,39 +195,11 @@ def _point_order(first: Context, other: Context, first_fit: Fit, fit: Fit) -> Ar
         raise refuse(f"sizes {dict(ours.sizes)} and {dict(theirs.sizes)}")
     dim: Hashable
     for dim in ours.dims:
-        wanted, found = ours.get_index(dim), theirs.get_index(dim)
-        if not wanted.equals(found):
-            if not (found.is_unique and wanted.is_unique and wanted.isin(found).all()):
-                raise refuse(
-                    f"{dim!r} is {listing(wanted, 4)} in one and {listing(found, 4)} in the other"
-                )
-            theirs = theirs.isel({dim: found.get_indexer(wanted)})
+        found = arranged(theirs, dim, ours.get_index(dim))
+        if found is None or len(np.unique(found)) < found.size:
+            raise refuse(
+                f"{dim!r} is {listing(ours.get_index(dim), 4)} in one and "
+                f"{listing(theirs.get_index(dim), 4)} in the other"
+            )
+        theirs = found
     return theirs.transpose(*ours.dims).values.ravel()
-
-
-def _stacked(
-    ledgers: Sequence[Ledger], orders: Sequence[Array], wanted: Sequence[Subset]
-) -> Tables:
-    def arranged(values: Array, order: Array) -> Array:
-        # Class probabilities have a column for each class, and their entropies one for all.
-        return values.reshape(*values.shape[:-1], len(order), -1)[..., order, :].reshape(
-            values.shape
-        )
-
-    def stack(estimates: Sequence[Estimate]) -> Estimate:
-        pairs = zip(estimates, orders, strict=True)
-        return Estimate.stack(
-            [Estimate(arranged(e.value, o), arranged(e.deviations, o)) for e, o in pairs]
-        )
-
-    table = Table(
-        stack([ledger.mean for ledger in ledgers]),
-        stack([ledger.floor for ledger in ledgers]),
-        {known: stack([ledger.left[known] for ledger in ledgers]) for known in wanted},
-    )
-    doubts: dict[tuple[Subset, Doubt], Array] = {}
-    for ledger, order in zip(ledgers, orders, strict=True):
-        for key, where in ledger.doubts.items():
-            doubts[key] = doubts.get(key, False) | arranged(where, order)
-    methods = {known: max(ledger.methods[known] for ledger in ledgers) for known in wanted}
-    return Tables(iter([table]), methods, doubts)

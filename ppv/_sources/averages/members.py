@@ -1,61 +1,30 @@
 """What an average needs from its models, and the simplest kind: a table of their moments."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.special import entr, logit
 
-from ppv._estimators.conditioning import Doubt, Method
-from ppv._estimators.draws import Measure
+from ppv._estimators.blocks import fitting, runs
 from ppv._estimators.estimate import Array, Estimate
-from ppv._estimators.mixture import Table
+from ppv._estimators.ledger import Ledger
+from ppv._estimators.measure import Measure
 from ppv._estimators.orders import NOTHING, Subset
 from ppv._messages import suggestion
 from ppv._results.context import Axes, Context
-from ppv._sources.request import Request
+from ppv._sources.request import ABOUT_DRAWS, Request
 from ppv._sources.sample import select
-from ppv._sources.steps import Parsed, merged
-
-TRACE_ARGUMENTS = [
-    "mean",
-    "sd",
-    "var",
-    "new_data",
-    "new",
-    "group",
-    "sample_dims",
-    "weights",
-    "independent",
-]
-
-
-@dataclass(frozen=True)
-class Tables:
-    """Tables for consecutive blocks of points, with how they were found."""
-
-    blocks: Iterator[Table]
-    methods: dict[Subset, Method] = field(default_factory=dict)
-    doubts: dict[tuple[Subset, Doubt], Array] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Opened:
-    """Some models, checked against a request.
-
-    `tables` takes sets of steps within the models. `outcomes` gives one model's predictive
-    draws and their weights, if every model has some.
-    """
-
-    context: Context
-    tables: Callable[[Sequence[Subset], Measure], Tables]
-    outcomes: Callable[[int], tuple[Array, Array]] | None = None
+from ppv._sources.source import Source
+from ppv._sources.steps import Steps
 
 
 class Members(Protocol):
-    def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
-        """Open the models in `rows`, to be conditioned on the steps `within` them."""
+    def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
+        """The models in `rows`, to be conditioned on the steps `within` them.
+
+        Its ledgers have shape (model, point). Its outcomes are mixed with these `weights`.
+        """
         ...
 
 
@@ -75,46 +44,34 @@ class Tabulated:
     split: bool = False
     block_size: int = 2**21
 
-    def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
-        request.refuse(
-            [*TRACE_ARGUMENTS, "contrast"], "needs draws, and this average holds only moments."
-        )
-        below = merged(within)
-        if below.variables or (below.rest and (request.classes or not self.split)):
-            name = [*below.variables, "..."][0]
+    def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
+        request.refuse(ABOUT_DRAWS, "needs draws, and this average holds only moments.")
+        below = [
+            step for step in within if any(m is not ... or not self.split for m in step.members)
+        ]
+        if below:
+            name = "..." if below[0].rest else [*below[0].variables, below[0].name][0]
             raise ValueError(
                 f"`by` names {name!r}, which is not a factor, and this average holds no draws of "
                 f"parameters. {suggestion(name, request.factors)}"
             )
-        chosen = select(self.axes.numbered(), request.coords or {})
-        points = chosen.values.ravel()
-        width = max(self.block_size // len(rows), 1)
+        return TabulatedSource(self, rows, request)
 
-        def blocks(wanted: Sequence[Subset]) -> Iterator[Table]:
-            for start in range(0, len(points), width):
-                mean, spread, floor = self.moments(rows, points[start : start + width])
-                if request.classes:
-                    yield _binary(mean)
-                    continue
-                nothing = Estimate.known(np.zeros_like(mean.value))
-                yield Table(
-                    mean,
-                    floor,
-                    {known: nothing if known else spread for known in [NOTHING, *wanted]},
+
+class TabulatedSource(Source):
+    def __init__(self, table: Tabulated, rows: Array, request: Request) -> None:
+        chosen = select(table.axes.numbered(), request.coords or {})
+        self.table, self.rows, self.points = table, rows, chosen.values.ravel()
+        self.context = Context(table.target, (), Axes.of(chosen), table.notes)
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterator[Ledger]:
+        for run in runs(len(self.points), fitting(len(self.rows), self.table.block_size)):
+            mean, spread, floor = self.table.moments(self.rows, self.points[run])
+            nothing = Estimate.known(np.zeros_like(mean.value))
+            left = {known: nothing if known else spread for known in [NOTHING, *wanted]}
+            if (ledger := measure.from_variance(Ledger(mean, floor, left))) is None:
+                raise ValueError(
+                    f"This average holds no draws of parameters, which the {measure.quantity} "
+                    "within a model needs. Take only factors as steps, or average over fits."
                 )
-
-        context = Context(self.target, (), Axes.of(chosen), self.notes)
-        return Opened(context, lambda wanted, _: Tables(blocks(wanted)))
-
-
-def _binary(p: Estimate) -> Table:
-    """A table for the entropy of an event that has probability `p` under each model."""
-    if p.value.min() < 0 or p.value.max() > 1:
-        raise ValueError(
-            "The models' means are not probabilities, so there is no entropy. Use `ppv.decompose`."
-        )
-    both = p.map(lambda part: np.stack([-part, part], -1).reshape(*part.shape[:-1], -1))
-    both += Estimate.known(np.resize([1.0, 0.0], both.value.shape))
-    slope = -logit(p.value.clip(1e-15, 1 - 1e-15))
-    entropy = Estimate(entr(p.value) + entr(1 - p.value), p.deviations * slope)
-    return Table(both, entropy, {NOTHING: Estimate.known(np.zeros_like(p.value))})
+            yield ledger

@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._estimators.draws import Measure
 from ppv._estimators.estimate import Array
 from ppv._estimators.ledger import Ledger
+from ppv._estimators.measure import Measure
 from ppv._estimators.orders import Subset
 from ppv._messages import listing
-from ppv._results.context import Axes
-from ppv._sources.request import Request, Source
+from ppv._results.context import Axes, Context
+from ppv._sources.request import Request
 from ppv._sources.sample import select
+from ppv._sources.source import Source
 
 TIME = re.compile(
     r"(forecast|target)?[ _]?(year|quarter|month|week|day|date|time|horizon|lead([ _]?time)?)s?",
@@ -115,15 +116,22 @@ def at_points(
     own = replace(request, coords=None)
     sources = [source_of(levels.iloc[rows[cell]], own) for cell in chosen.values.ravel()]
 
-    def ledger(wanted: Sequence[Subset], measure: Measure) -> Ledger:
-        return Ledger.concatenate([source.ledger(wanted, measure) for source in sources])
-
     note = f"{listing(points)} holds prediction points; the weights add up to 1 at each."
     if len({len(part) for part in rows}) > 1:
         note += f" They have from {min(map(len, rows))} to {max(map(len, rows))} models."
     context = sources[0].context
-    context = replace(context, axes=axes, notes=(*context.notes, note))
-    return replace(sources[0], context=context, ledger=ledger)
+    return PointSources(sources, replace(context, axes=axes, notes=(*context.notes, note)))
+
+
+class PointSources(Source):
+    def __init__(self, sources: Sequence[Source], context: Context) -> None:
+        self.sources, self.context, self.factor_steps = sources, context, sources[0].factor_steps
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> list[Ledger]:
+        return [source.ledger(wanted, measure) for source in self.sources]
+
+    def allows(self, known: Subset) -> bool:
+        return self.sources[0].allows(known)
 
 
 def _numbered(columns: pd.DataFrame, cells: Array) -> xr.DataArray:

@@ -14,9 +14,9 @@ from ppv._sources.averages import weights as weighing
 from ppv._sources.averages.average import ModelAverage, checked_levels
 from ppv._sources.averages.members import Tabulated
 from ppv._sources.averages.points import at_points, is_time, points_among, pooled, repeats_models
-from ppv._sources.averages.source import average_source
-from ppv._sources.request import Request, Source
-from ppv._sources.steps import merged, parse
+from ppv._sources.averages.source import AverageSource
+from ppv._sources.request import Request
+from ppv._sources.source import Source
 
 MOMENT_COLUMNS = ("mean", "variance", "sd", "weight")
 
@@ -42,16 +42,15 @@ class TableAverage(ModelAverage):
         return replace(super().sel(**levels), _points=points)
 
     def _source(self, request: Request) -> Source:
-        by = list(self.factors) if request.by is None else request.by
-        request, levels = replace(request, by=by), self._levels
-        steps = [name for name in merged(parse(by)).variables if name in levels]
+        by, levels = request.steps(list(self.factors)), self._levels
+        steps = [name for name in by.merged().variables if name in levels]
         points = [name for name in self._points if name not in steps]
         unsaid = [name for name in levels if name not in (*steps, *points, *self._settled)]
         weights = np.exp(self._weights.logs.value[self._rows])
         points += points_among(unsaid, levels, [*steps, *points], weights)
 
         def source_of(rows: pd.DataFrame, own: Request) -> Source:
-            return average_source(rows, self._weights, self._members, own)
+            return AverageSource(rows, self._weights, self._members, by, own)
 
         source = (
             at_points(levels, points, weights, request, source_of)
@@ -64,7 +63,8 @@ class TableAverage(ModelAverage):
                 f"The residual includes the differences over {listing(unnamed)}. To see them, add "
                 "a step; for a result at each level, pass `points` to `ppv.average`."
             )
-        return replace(source, context=replace(source.context, notes=tuple(notes)))
+        source.context = replace(source.context, notes=tuple(notes))
+        return source
 
 
 def from_table(

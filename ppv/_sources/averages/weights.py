@@ -13,6 +13,7 @@ from ppv._estimators.estimate import Array, Estimate
 from ppv._messages import listing, suggestion
 from ppv._sources.averages.fits import Fit
 from ppv._sources.dispatch import is_bambi
+from ppv._sources.labels import arranged
 
 REPLICATES = 200
 OPTIMISER_NOISE = 1e-9
@@ -147,17 +148,14 @@ def stacking_weights(fits: Sequence[Fit], var_name: str | None) -> Weights:
     trees = [_with_log_likelihood(fit) for fit in fits]
     first = trees[0]["log_likelihood"].indexes
     for tree in trees[1:]:
-        own = tree["log_likelihood"].to_dataset()
+        own = {}
         # Observations are paired by position, so any in another order are put in the first fit's.
-        shuffled = {
-            dim: first[dim]
-            for dim, index in own.indexes.items()
-            if dim in first
-            and dim not in ("chain", "draw")
-            and not index.equals(first[dim])
-            and set(index) == set(first[dim])
-        }
-        tree["log_likelihood"] = own.sel(shuffled)
+        for name, array in list(tree["log_likelihood"].data_vars.items()):
+            for dim in array.indexes.keys() & first.keys() - {"chain", "draw"}:
+                found = arranged(array, dim, first[dim])
+                array = found if found is not None and found.shape == array.shape else array
+            own[name] = array
+        tree["log_likelihood"] = xr.Dataset(own)
     scores = {
         str(place): arviz_stats.loo(tree, pointwise=True, var_name=var_name)
         for place, tree in enumerate(trees)

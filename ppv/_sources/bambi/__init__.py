@@ -3,12 +3,14 @@
 Bambi's own PyMC model does not: it has a centred intercept, and offsets that the trace drops.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pymc as pm
 
+from ppv._estimators.measure import Form
 from ppv._messages import suggestion
 from ppv._sources.bambi.centring import is_centred
 from ppv._sources.bambi.outcome import add_outcome, check_outcome
@@ -18,7 +20,7 @@ from ppv._sources.groups import Trace
 from ppv._sources.pymc.graph import Graph
 from ppv._sources.pymc.hierarchy import levels_of
 from ppv._sources.request import Request
-from ppv._sources.steps import Parsed, parse
+from ppv._sources.steps import Steps
 
 
 def bambi_levels(model: Any) -> list[tuple[str, ...]]:
@@ -40,37 +42,30 @@ def translate(
     `attrs` are those of the object that the user passed as the trace.
     """
     _backend(model)
-    check_outcome(model, request)
+    classes = request.form is Form.PROBABILITIES
+    check_outcome(model, request.target, classes)
     rows = Rows(model, request.new_data)
     centred = is_centred(model, trace, trace.parameter_group(request.group), attrs)
     with pm.Model(coords={OBS: list(rows.index)}, model=None) as rebuilt:
         predictors = Predictors(model, rows, request.new_names, centred)
-        response = add_outcome(model, predictors, request.classes)
+        response = add_outcome(model, predictors, classes)
     for factor in request.new_names:
         if factor not in predictors.factors:
             raise ValueError(
                 f"`new` names {factor!r}, which is not a grouping factor. "
                 f"{suggestion(factor, predictors.factors)}"
             )
-    by = request.by
-    if by is not None:
-        by = Parsed(
-            replace(step, variables=_with_new(step.variables, rebuilt)) for step in parse(by)
-        )
+    by = (
+        None if request.by is None else Steps.parse(request.by).renamed(partial(_with_new, rebuilt))
+    )
     return rebuilt, replace(
         request, target=request.target or response, by=by, new_data=None, new=predictors.new
     )
 
 
-def _with_new(names: Sequence[str], rebuilt: pm.Model) -> tuple[str, ...]:
+def _with_new(rebuilt: pm.Model, name: str) -> list[str]:
     """A group-specific term stands for the effects of new groups as well as of known ones."""
-    found = []
-    for name in names:
-        versions = [
-            version for version in (name, NEW.format(name)) if version in rebuilt.named_vars
-        ]
-        found += versions or [name]
-    return tuple(found)
+    return [own for own in (name, NEW.format(name)) if own in rebuilt.named_vars] or [name]
 
 
 def _backend(model: Any) -> pm.Model:

@@ -12,13 +12,12 @@ from bambi.utils import get_aliased_name
 from ppv._estimators.estimate import Array
 from ppv._sources.bambi.predictors import Predictors
 from ppv._sources.bambi.rows import OBS, Rows
-from ppv._sources.request import Request
 
 SIMULATE = 'Run `model.predict(idata, kind="response")`, and without `model=` decompose'
 TWO_COLUMNS = ("p", "prop", "proportion", "c", "counts")
 
 
-def check_outcome(model: Any, request: Request) -> None:
+def check_outcome(model: Any, target: object, classes: bool) -> None:
     """Raise if the target is not a number on a line."""
     family, name = model.family, get_aliased_name(model.response_term)
     draws = f"idata.posterior_predictive[{name!r}]"
@@ -26,7 +25,7 @@ def check_outcome(model: Any, request: Request) -> None:
         raise ValueError(
             f"The outcome of the {family.name!r} family is not one number. {SIMULATE} `{draws}`."
         )
-    if request.classes or (isinstance(request.target, str) and request.target != name):
+    if classes or (isinstance(target, str) and target != name):
         return
     if isinstance(family, Categorical):
         parent = model.parameters["p"].alias or "p"

@@ -10,10 +10,10 @@ from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing, suggestion
+from ppv._sources.labels import positions
 from ppv._sources.pymc.axes import Axis
 from ppv._sources.pymc.conditionals import GAUSSIAN, PROCESSES, has_nugget
 from ppv._sources.pymc.graph import Graph
-from ppv._sources.pymc.labels import is_ordinal, positions, steps_ahead
 from ppv._sources.pymc.new_data import NewData
 from ppv._sources.pymc.operations import (
     Tensor,
@@ -26,6 +26,7 @@ from ppv._sources.pymc.operations import (
     value_inputs,
 )
 from ppv._sources.pymc.parameters import Parameters
+from ppv._sources.pymc.sequence import is_ordinal, steps_ahead
 
 # Along these, a level follows the one before it. Along those, the order does not matter.
 SEQUENCES = {"CumOp", "Scan", "Convolve1d", "ARange", *PROCESSES}

@@ -1,13 +1,15 @@
 """Choosing how a prediction's moments are found, and finding them."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.random import SeedSequence
 
+from ppv._estimators.blocks import Block, Effects, HeldBlock, Layers, Moments, fitting, runs
 from ppv._estimators.conditioning import Method
-from ppv._estimators.draws import Effects, Layers, Moments
 from ppv._estimators.estimate import Array
 from ppv._sources.pymc import likelihood
 from ppv._sources.pymc.dependence import Dependence, Shape, shape_in
@@ -21,7 +23,20 @@ from ppv._sources.pymc.rewriting import Rewriter
 from ppv._sources.pymc.simulation import Simulation
 
 # Draws that are evaluated at once where their size is not known.
-RUN = 64
+RUN = 256
+# Each use of random numbers has a stream of its own.
+KNOWN_EFFECTS, BLOCKS, OUTCOMES = range(3)
+
+
+@dataclass(frozen=True)
+class ModelBlock(Block):
+    solver: Integral | Simulation
+    points: Points
+    wanted: frozenset[Effects]
+    seed: SeedSequence
+
+    def read(self) -> Layers:
+        return self.solver.layers(self.points, self.wanted, self.seed)
 
 
 class Randomness:
@@ -65,27 +80,30 @@ class Engine:
         progressbar: bool,
     ) -> None:
         self.prediction, self.randomness, self.points = prediction, randomness, points
-        self.draws, self.rng, self.progressbar = draws, rng, progressbar
-        self.simulated = cache(self._simulate)
-        self.integral = self._plan_integral()
-        if self.integral is None:
+        self.draws, self.progressbar = draws, progressbar
+        self.entropy = int(rng.integers(2**63))
+        self.solver: Integral | Simulation = self._plan_integral() or self._simulation(randomness)
+        self.method = Method.QUADRATURE if randomness.sources else Method.EXACT
+        if isinstance(self.solver, Simulation):
             self.method = Method.NESTED_SIMULATION
-            self.simulation = self._simulation(randomness)
-        else:
-            self.method = Method.QUADRATURE if randomness.sources else Method.EXACT
 
-    def blocks(self, wanted: set[Effects], unit: int = 1) -> Iterator[Layers]:
-        if self.integral is not None:
-            return self.integral.blocks(wanted, unit)
-        return iter([{known: self.simulated(known) for known in sorted(wanted, key=sorted)}])
+    def blocks(self, wanted: frozenset[Effects], classes: int) -> Sequence[Block]:
+        if self.randomness.sources and self._has_no_variance:
+            width = self.points.width
+            missing = Moments(np.zeros((self.draws, width)), undefined=np.ones(width, dtype=bool))
+            return [HeldBlock(width, dict.fromkeys(wanted, missing))]
+        parts = self.points.parts(max(fitting(self.draws * len(wanted) ** 2), classes))
+        return [
+            ModelBlock(part.width, self.solver, part, wanted, self._seed(BLOCKS, place))
+            for place, part in enumerate(parts)
+        ]
 
     def outcomes(self, repeats: int) -> Array:
         """Simulated outcomes, with shape (draw, repeat, point)."""
         outcome = self.prediction.outcome
         parts = pt.cast(outcome, "float64"), pt.zeros((1,) * outcome.ndim)
-        return self._simulation(Randomness(self.prediction, parts)).outcomes(
-            repeats, self.progressbar
-        )
+        simulation = self._simulation(Randomness(self.prediction, parts))
+        return simulation.outcomes(repeats, self._seed(OUTCOMES))
 
     def sampled(self, tensor: Tensor, elements: Array) -> tuple[Array, Array]:
         """Some elements of `tensor` at the values that known effects take, by draw.
@@ -93,11 +111,11 @@ class Engine:
         Also says which of them move with those values.
         """
         randomness = self.randomness
-        if self.integral is None:
-            noises = self.simulation.sampled
+        if isinstance(self.solver, Simulation):
+            noises = self.solver.sampled
         else:
-            noises = self.integral.noises.spread(self.integral.sampled[:, None])
-            [tensor] = self.integral.noises.rewrite([tensor])
+            noises = self.solver.noises.spread(self.solver.sampled[:, None])
+            [tensor] = self.solver.noises.rewrite([tensor])
         function = Batched([tensor], randomness.given, list(noises))
 
         def at(rows: slice, others: slice) -> Array:
@@ -105,8 +123,10 @@ class Engine:
             [found] = function(values | {t: v[others] for t, v in noises.items()})
             return found.reshape(len(found), -1)[:, elements]
 
-        runs = [slice(start, start + RUN * 4) for start in range(0, self.draws, RUN * 4)]
-        found, half = np.vstack([at(rows, rows) for rows in runs]), min(self.draws // 2, RUN)
+        found, half = (
+            np.vstack([at(rows, rows) for rows in runs(self.draws, RUN)]),
+            min(self.draws // 2, RUN),
+        )
         return found, (at(slice(half), slice(half, 2 * half)) != found[:half]).any(axis=0)
 
     def _plan_integral(self) -> Integral | None:
@@ -131,7 +151,9 @@ class Engine:
         evaluate = Evaluator(
             moments, given, noises.tensors, self.points, self.draws, dependence.sizes
         )
-        sampled = self.rng.normal(size=(self.draws, len(noises.owners)))
+        sampled = np.random.default_rng(self._seed(KNOWN_EFFECTS)).normal(
+            size=(self.draws, len(noises.owners))
+        )
         arguments = prediction.name, evaluate, self.points, randomness.values, noises, sampled
         if is_affine:
             return Affine(*arguments)
@@ -147,14 +169,12 @@ class Engine:
             randomness.values,
             randomness.dependence,
             self.draws,
-            self.rng,
+            self._seed(KNOWN_EFFECTS),
+            self.progressbar,
         )
 
-    def _simulate(self, known: Effects) -> Moments:
-        if self._has_no_variance:
-            missing = np.ones(self.points.width, dtype=bool)
-            return Moments(np.zeros((self.draws, self.points.width)), undefined=missing)
-        return self.simulation.moments(known, self.progressbar)
+    def _seed(self, *purpose: int) -> SeedSequence:
+        return SeedSequence(self.entropy, spawn_key=purpose)
 
     @cached_property
     def _has_no_variance(self) -> bool:
@@ -171,6 +191,6 @@ class Engine:
         function = Batched(variances, list(values))
         return any(
             np.isposinf(part).any()
-            for start in range(0, self.draws, RUN)
-            for part in function({tensor: v[start : start + RUN] for tensor, v in values.items()})
+            for rows in runs(self.draws, RUN)
+            for part in function({tensor: v[rows] for tensor, v in values.items()})
         )

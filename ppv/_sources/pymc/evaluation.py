@@ -1,7 +1,7 @@
 """Evaluating a graph for many draws at once, with NumPy and without compiling."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import compress
 from math import prod
 from typing import Any
@@ -21,13 +21,27 @@ from ppv._sources.pymc.operations import Tensor, generators, is_array, operation
 from ppv._sources.pymc.rewriting import Rewriter, inlined
 
 NUMPY = Mode(linker="py", optimizer=None)
+
+
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    return np.where(x < low, low, np.minimum(x, high))
+
+
+def _second(first: Array, second: Array) -> Array:
+    return second
+
+
+def _log1mexp(x: Array) -> Array:
+    return np.log(-np.expm1(x))
+
+
 # PyTensor's Python backend would call these once for each element.
 VECTORISED: dict[type, Callable[..., Array]] = {
-    ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    ps.Clip: _clip,
     ps.Identity: np.asarray,
-    ps.Second: lambda first, second: np.broadcast_arrays(first, second)[1],
-    ps.Softplus: lambda x: np.logaddexp(0, x),
-    ps.Log1mexp: lambda x: np.log(-np.expm1(x)),
+    ps.Second: _second,
+    ps.Softplus: partial(np.logaddexp, 0),
+    ps.Log1mexp: _log1mexp,
 }
 SATURATING = {"Exp", "Expm1", "Sigmoid", "Softmax", "Erf", "Erfc", "Cosh", "Sinh"}
 ARITHMETIC = {"Add", "Sub", "Neg", "Mul", "Sum", "Cast", "DimShuffle", "ViewOp", "Subtensor"}

@@ -12,9 +12,9 @@ from pytensor.graph import Constant, ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._sources.groups import Trace
+from ppv._sources.labels import arranged, as_index, is_numbering, positions
 from ppv._sources.pymc.axes import AxisMap
 from ppv._sources.pymc.graph import Graph
-from ppv._sources.pymc.labels import as_index, is_numbering, positions
 from ppv._sources.pymc.operations import Tensor, is_distribution, uncopied
 from ppv._sources.pymc.restoring import OVERWRITING_GROUPS, LostDataError, restored
 from ppv._sources.pymc.statistics import Statistics
@@ -184,9 +184,9 @@ def _has_all(stored: xr.DataArray, labels: pd.Index) -> bool:
 
 def _in_order(record: xr.DataArray, labels: dict[str, pd.Index]) -> xr.DataArray:
     for dim in record.indexes.keys() & labels.keys():
-        places = positions(labels[dim], as_index(record.indexes[dim]))
-        if len(places) == record.sizes[dim] and (places >= 0).all():
-            record = record.isel({dim: places})
+        if len(labels[dim]) == record.sizes[dim]:
+            found = arranged(record, dim, labels[dim])
+            record = record if found is None else found
     return record
 
 

@@ -8,9 +8,9 @@ from functools import cache, cached_property
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._estimators.draws import Effects, Knowledge
+from ppv._estimators.blocks import Effects
 from ppv._estimators.estimate import Array
-from ppv._estimators.orders import Subset
+from ppv._estimators.plan import Given
 from ppv._estimators.variables import Variable, classify
 from ppv._messages import listing
 from ppv._sources.pymc import hierarchy
@@ -18,7 +18,7 @@ from ppv._sources.pymc.engine import Engine
 from ppv._sources.pymc.evaluation import Batched
 from ppv._sources.pymc.noises import owner
 from ppv._sources.pymc.operations import Tensor, random_parts
-from ppv._sources.steps import Step, merged
+from ppv._sources.steps import Step, Steps
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ class Learning:
     """`stored` gives a conditioning variable from the trace, by name or as an array."""
 
     def __init__(
-        self, engine: Engine, steps: Sequence[Step], stored: Callable[..., Variable], classes: int
+        self, engine: Engine, steps: Steps, stored: Callable[..., Variable], classes: int
     ) -> None:
         self.engine, self.steps, self.stored, self.classes = engine, steps, stored, classes
         self.prediction = prediction = engine.prediction
         self.graph, self.groups = prediction.graph, prediction.changes.groups
         self.new = prediction.changes.new
         self.variable, self.revealed = cache(self._variable), cache(self._revealed)
-        everything = merged(steps)
+        everything = steps.merged()
         self.arrays = {id(array): stored(array) for array in everything.arrays}
         for name in everything.variables:
             if name in (*self.graph.data, *self.graph.observations) and name not in self.new:
@@ -62,42 +62,44 @@ class Learning:
             if not self._effects([name]) and name not in (*self.groups, *self.graph.variables):
                 self.variable(name)
 
-    def knowledge(self, subset: Subset, point: int = 0) -> Knowledge:
-        """What some steps tell about a point, and so about all the others of its cohort."""
-        if objection := self.objection(subset):
+    def reveal(self, step: Step, point: int = 0) -> Given:
+        """What a step tells about a point, and so about all the others of its cohort."""
+        if objection := self.objection(step):
             raise ValueError(objection)
-        step, prediction = merged(self.steps[place] for place in subset), self.prediction
-        named = merged(self.steps)
-        # Where `...` is among the steps, the name of a group stands for its new levels alone.
-        names = [n for n in step.variables if n not in self.groups or not named.rest]
-        names = [
-            n for n in names if n in prediction.from_trace or n not in (*self.groups, *self.new)
-        ]
-        if step.rest:
-            names += [
-                n for n in prediction.from_trace if n not in named.variables or n in self.groups
-            ]
+        names, effects = self._names(step), self._effects(step.variables)
+        if self._fixes_mean(names):
+            return Given(None, effects)
         plain = [name for name in names if name in self.graph.free or not self._effects([name])]
+        found = [*map(self.variable, plain), *(self.arrays[id(a)] for a in step.arrays)]
+        found += [self._trees(name) for name in plain if name in self.prediction.parameters.trees]
+        return Given(found + [revealed.at(point) for revealed in self._reveals(step)], effects)
 
-        def variables() -> list[Variable]:
-            found = [*map(self.variable, plain), *(self.arrays[id(a)] for a in step.arrays)]
-            found += [self._trees(name) for name in plain if name in prediction.parameters.trees]
-            return found + [revealed.at(point) for revealed in self._reveals(step)]
+    def _names(self, step: Step) -> list[str]:
+        """The parameters and Deterministics in a step.
 
-        made = [n for n in names if n in self.graph.variables and n not in self.graph.free]
-        known = [prediction.value(self.graph.variables[name]) for name in made]
+        Where `...` is among the steps, it has the fitted levels of a variable that names a group.
+        """
+        from_trace, has_rest = self.prediction.from_trace, self.steps.merged().rest
+        names = [n for n in step.variables if n not in self.groups or not has_rest]
+        names = [n for n in names if n in from_trace or n not in (*self.groups, *self.new)]
+        fitted_levels = [n for n in from_trace if n in self.groups and step.rest]
+        return list(dict.fromkeys([*names, *step.others, *fitted_levels]))
+
+    def _fixes_mean(self, names: Sequence[str]) -> bool:
+        prediction, graph = self.prediction, self.graph
+        made = [name for name in names if name in graph.variables and name not in graph.free]
+        known = [prediction.value(graph.variables[name]) for name in made]
         behind = prediction.parameters.behind(prediction.drivers)
         reached = set(ancestors(prediction.drivers, blockers=[*known, *behind])) - set(known)
-        determined = all(name in names for tensor, name in behind.items() if tensor in reached)
-        return Knowledge(variables, determined, self._effects(step.variables))
+        return all(name in names for tensor, name in behind.items() if tensor in reached)
 
-    def cohorts(self, wanted: Sequence[Subset]) -> list[Array]:
-        """The points, in groups that learn the same from each of these sets of steps."""
+    def cohorts(self, steps: Sequence[Step]) -> list[Array]:
+        """The points, in groups that learn the same from each of these steps."""
         codes = [
             revealed.cohorts
-            for subset in wanted
-            if subset and not self.knowledge(subset).determined
-            for revealed in self._reveals(merged(self.steps[place] for place in subset))
+            for step in steps
+            if not (self.objection(step) or self._fixes_mean(self._names(step)))
+            for revealed in self._reveals(step)
         ]
         if not codes:
             return []
@@ -105,9 +107,9 @@ class Learning:
         order = np.argsort(cohorts, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(cohorts[order])) + 1)
 
-    def objection(self, subset: Subset) -> str:
-        """Why these steps cannot be known by themselves; empty if they can."""
-        known = self._effects(merged(self.steps[place] for place in subset).variables)
+    def objection(self, step: Step) -> str:
+        """Why this step cannot be known by itself; empty if it can."""
+        known = self._effects(step.variables)
         randomness = self.engine.randomness
         for source in (source for source in randomness.sources if owner(source) in known):
             name = owner(source)

@@ -12,9 +12,9 @@ from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing, suggestion
+from ppv._sources.labels import as_index, is_numbering, positions
 from ppv._sources.pymc.axes import Axis, AxisMap
 from ppv._sources.pymc.fitted import Fitted
-from ppv._sources.pymc.labels import as_index, is_numbering, positions
 from ppv._sources.pymc.operations import Tensor, is_array
 
 

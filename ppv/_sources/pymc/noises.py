@@ -1,7 +1,8 @@
 """What is random in a prediction, as functions of standard normal noise that can be integrated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -93,13 +94,9 @@ class Noises:
             generators(s.owner)[0]: n for s, n in zip(sources, self.tensors, strict=True)
         }
 
-        def rule(node: Apply) -> Sequence[Tensor] | None:
-            if not generators(node):
-                return None
-            rng, rv = generators(node)[0], node.default_output()
-            return [from_noise(rv, by_generator[rng]) if out is rv else rng for out in node.outputs]
-
-        self.rewrite = Rewriter({tensor: tensor for tensor in given}, rule)
+        self.rewrite = Rewriter(
+            {tensor: tensor for tensor in given}, partial(_as_noise, by_generator)
+        )
         which = np.repeat(np.arange(len(reached)), list(map(len, reached)))
         elements = np.fromiter((element for found in reached for element in found), int, len(which))
         # For each element, its dimension; -1 where no point depends on it.
@@ -121,6 +118,14 @@ class Noises:
             tensor: np.broadcast_to(padded[..., columns], (*noise.shape[:2], *shape))
             for tensor, columns, shape in zip(self.tensors, self.columns, self.shapes, strict=True)
         }
+
+
+def _as_noise(noises: Mapping[Tensor, Tensor], node: Apply) -> Sequence[Tensor] | None:
+    """Replace a random operation by a function of the noise that stands for its generator."""
+    if not generators(node):
+        return None
+    rng, rv = generators(node)[0], node.default_output()
+    return [from_noise(rv, noises[rng]) if output is rv else rng for output in node.outputs]
 
 
 def _shared(which: Array, elements: Array, shape: tuple[int, ...]) -> Array:

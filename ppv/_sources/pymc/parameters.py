@@ -10,10 +10,10 @@ from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing
+from ppv._sources.labels import as_index, is_numbering, positions
 from ppv._sources.pymc.axes import Axis, AxisMap
 from ppv._sources.pymc.evaluation import numpy_function
 from ppv._sources.pymc.fitted import SAMPLE_DIMS, Fitted
-from ppv._sources.pymc.labels import as_index, is_numbering, positions
 from ppv._sources.pymc.operations import Tensor
 from ppv._sources.pymc.shapes import explaining_misfits
 from ppv._sources.pymc.trees import at_points

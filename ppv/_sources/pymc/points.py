@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from ppv._estimators.blocks import CHUNK_SIZE, boxes, fitting, runs
 from ppv._estimators.estimate import Array
 from ppv._results.context import Axes
 from ppv._sources.contrasts import Contrast, read_contrast
 from ppv._sources.pymc.evaluation import Batched
 from ppv._sources.pymc.operations import Tensor
 from ppv._sources.pymc.slicing import Slicer
-from ppv._sources.sample import partition, select
-
-# Values in one block of points, over all draws; and in one evaluation of the graph.
-BLOCK_SIZE = 2**23
-CHUNK_SIZE = 2**18
+from ppv._sources.sample import select
 
 
 class OutOfRangeError(ValueError):
@@ -35,7 +32,10 @@ class Points:
     axes: Axes
 
     @classmethod
-    def of(cls, axes: Axes, coords: Mapping[Hashable, Any], contrast: Any) -> "Points":
+    def of(
+        cls, axes: Axes, coords: Mapping[Hashable, Any], contrast: Any, classes: Sequence[int]
+    ) -> "Points":
+        """`classes` is the shape of what each point holds, beyond one number."""
         chosen = select(axes.numbered(), coords)
         shape = tuple(axes.sizes.values())
         grid = chosen.values.reshape([chosen.sizes.get(dim, 1) for dim in axes.sizes])
@@ -45,7 +45,12 @@ class Points:
             for axis, place in enumerate(places)
         ]
         combined = read_contrast(contrast, Axes.of(chosen))
-        return cls(shape, indices, combined, combined.axes if combined else Axes.of(chosen))
+        return cls(
+            (*shape, *classes),
+            [*indices, *map(np.arange, classes)],
+            combined,
+            combined.axes if combined else Axes.of(chosen),
+        )
 
     @property
     def width(self) -> int:
@@ -60,12 +65,12 @@ class Points:
                 Points(self.shape, self.indices, part, Axes())
                 for part in self.contrast.parts(width)
             )
-        boxes = partition([len(index) for index in self.indices], width)
+        cuts = boxes([len(index) for index in self.indices], width)
         return (
             Points(
                 self.shape, [i[cut] for i, cut in zip(self.indices, box, strict=True)], None, Axes()
             )
-            for box in boxes
+            for box in cuts
         )
 
     def pick(self, whole: Array) -> Array:
@@ -109,7 +114,7 @@ class Evaluator:
         sizes: tuple[Collection[int], Collection[int]],
     ) -> None:
         self.whole, self.sizes = prod(points.shape), sizes
-        self.sliced = self.whole * draws > BLOCK_SIZE
+        self.sliced = self.whole > fitting(draws)
         indices = [pt.lvector() for _ in points.shape] if self.sliced else []
         outputs, complete = list(moments), True
         for axis, index in enumerate(indices):
@@ -119,15 +124,14 @@ class Evaluator:
         self.cheap = self.sliced and complete
         self.function = Batched(outputs, parameters, noises, indices)
 
-    def rows(self, block: Points, nodes: int, draws: int) -> Iterator[slice]:
+    def rows(self, block: Points, nodes: int, draws: int) -> list[slice]:
         """Runs of draws that are small enough to evaluate at once."""
         points = prod(map(len, block.indices)) if self.cheap else self.whole
         fixed, noisy = (
             max((n if n % self.whole else n // self.whole * points for n in sizes), default=1)
             for sizes in self.sizes
         )
-        step = max(CHUNK_SIZE // max(fixed, nodes * max(noisy, points, block.width)), 1)
-        return (slice(start, start + step) for start in range(0, draws, step))
+        return runs(draws, fitting(max(fixed, nodes * max(noisy, points, block.width)), CHUNK_SIZE))
 
     def __call__(self, values: Mapping[Tensor, Array], block: Points) -> tuple[Array, Array]:
         if self.sliced:

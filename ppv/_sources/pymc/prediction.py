@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors
 
 from ppv._estimators.estimate import Array
+from ppv._estimators.measure import Form
 from ppv._messages import listing
 from ppv._sources.pymc import likelihood
 from ppv._sources.pymc.changes import Changes, is_forecast
@@ -26,8 +27,8 @@ class Prediction:
     """The target's `outcome`, and its `moments` given the parameters and what is still random.
 
     `arguments` are the model's own graphs from which the moments follow, and `drivers` those that
-    fix the mean. `measured` names the observed variables that inform a new latent one. With
-    `classes` the mean is the class probabilities; `joint` asks for the elements' covariances.
+    fix the mean. `measured` names the observed variables that inform a new latent one. In the
+    `form` of probabilities, those are the mean. `joint` asks for the elements' covariances.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Prediction:
         data: NewData,
         parameters: Parameters,
         *,
-        classes: bool,
+        form: Form,
         joint: bool,
     ) -> None:
         self.name, self.changes, self.parameters = changes.target, changes, parameters
@@ -53,7 +54,7 @@ class Prediction:
 
         is_open = is_outcome and self.name not in changes.new
         exact: Pair | None
-        if classes:
+        if form is Form.PROBABILITIES:
             exact = self._probabilities(is_open)
         else:
             self._check_is_quantity(target)

@@ -1,17 +1,18 @@
 """Exact moments, with what is random in them integrated out over standard normal noise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, reduce
 from math import prod
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
+from numpy.random import SeedSequence
 
-from ppv._estimators.draws import NO_EFFECTS, Effects, Layers, Moments
+from ppv._estimators.blocks import NO_EFFECTS, Effects, Layers, Moments, fitting
 from ppv._estimators.estimate import Array
 from ppv._sources.pymc.noises import Noises
 from ppv._sources.pymc.operations import Tensor
-from ppv._sources.pymc.points import BLOCK_SIZE, Evaluator, OutOfRangeError, Points, check_moments
+from ppv._sources.pymc.points import Evaluator, OutOfRangeError, Points, check_moments
 
 ORDERS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 64)
 # The rules are judged against a fine, even grid. Unlike them it has nodes everywhere, and is not
@@ -56,18 +57,13 @@ class Integral:
         self.values, self.noises, self.sampled = values, noises, sampled
         self.draws, self.owners = len(sampled), noises.owners
 
-    def blocks(self, wanted: set[Effects], unit: int = 1) -> Iterator[Layers]:
-        width = max(BLOCK_SIZE // (self.draws * len(wanted) ** 2), unit)
-        for block in self.points.parts(width):
-            yield self._layers(block, wanted)
-
     def _parts(
-        self, block: Points, rows: slice, wanted: set[Effects]
+        self, block: Points, rows: slice, wanted: frozenset[Effects]
     ) -> tuple[Parts, Array, Array]:
         """The moments at a run of draws, and the points where they do not exist."""
         raise NotImplementedError
 
-    def _layers(self, block: Points, wanted: set[Effects]) -> Layers:
+    def layers(self, block: Points, wanted: frozenset[Effects], seed: SeedSequence) -> Layers:
         """Fill the arrays of every layer, a run of draws at a time."""
         size = (self.draws, block.width)
         arrays: Parts = {}
@@ -107,7 +103,7 @@ class Affine(Integral):
         return len(self.owners) + 1
 
     def _parts(
-        self, block: Points, rows: slice, wanted: set[Effects]
+        self, block: Points, rows: slice, wanted: frozenset[Effects]
     ) -> tuple[Parts, Array, Array]:
         mean, var, *missing = self._at(rows, np.eye(self.nodes, self.nodes - 1, -1)[None], block)
         mean = np.broadcast_to(mean, (len(mean), self.nodes, mean.shape[-1]))
@@ -142,7 +138,7 @@ class Quadrature(Integral):
         return 0 < self.nodes <= MAX_NODES
 
     def _parts(
-        self, block: Points, rows: slice, wanted: set[Effects]
+        self, block: Points, rows: slice, wanted: frozenset[Effects]
     ) -> tuple[Parts, Array, Array]:
         mean, var, *missing = self._grid(block, rows, NO_EFFECTS)
         layers = {}
@@ -201,7 +197,7 @@ class Quadrature(Integral):
         noise = np.full((1, sum(orders), len(self.owners)), 0.7)
         noise[0, :, place] = np.concatenate([_rule(order)[0] for order in orders])
         errors = np.zeros(len(orders))
-        for block in self.points.parts(max(BLOCK_SIZE // (8 * len(rows) * sum(orders)), 1)):
+        for block in self.points.parts(fitting(8 * len(rows) * sum(orders))):
             moments = self._at(rows, noise, block)[:2]
             means, variances = (
                 np.split(

@@ -1,17 +1,19 @@
 """A trace together with its PyMC model."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
+from math import prod
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ppv._estimators.draws import Draws, Effects, Layers, Measure
+from ppv._estimators.blocks import Block, Effects, HeldBlock
 from ppv._estimators.estimate import Array
 from ppv._estimators.ledger import Ledger
+from ppv._estimators.measure import Measure
 from ppv._estimators.orders import Subset
+from ppv._estimators.plan import Given
 from ppv._estimators.variables import Variable
 from ppv._messages import listing, track
 from ppv._results.context import Context
@@ -26,9 +28,10 @@ from ppv._sources.pymc.parameters import Parameters
 from ppv._sources.pymc.points import Points
 from ppv._sources.pymc.prediction import Prediction, only_outcome
 from ppv._sources.pymc.simulation import MAX_VALUES
-from ppv._sources.request import Request, Source
+from ppv._sources.request import Request
 from ppv._sources.sample import Sample, select
-from ppv._sources.steps import parse
+from ppv._sources.source import DrawSource
+from ppv._sources.steps import Step
 from ppv._sources.trace import find_weights
 
 # Outcomes simulated for predictive quantiles, over all draws.
@@ -36,7 +39,7 @@ QUANTILE_OUTCOMES = 20_000
 MAX_COHORTS = 1000
 
 
-class ModelReader:
+class ModelSource(DrawSource):
     """Validates a request against a trace and its model, and offers their draws."""
 
     def __init__(self, trace: Trace, model: pm.Model, request: Request) -> None:
@@ -65,78 +68,69 @@ class ModelReader:
         parameters.changed = data.values
         changes = Planner(parameters, data, target).changes(request.new_names)
         self.prediction = prediction = Prediction(
-            changes, data, parameters, classes=request.classes, joint=request.contrast is not None
+            changes, data, parameters, form=request.form, joint=request.contrast is not None
         )
         checks.check_indices(prediction)
         checks.check_not_given_away(prediction)
-        self.randomness = Randomness(prediction, prediction.moments)
+        randomness = Randomness(prediction, prediction.moments)
         checks.check_new(prediction)
         checks.check_kept(prediction, data)
         # In an average, an entry that one model has no use for may serve another.
         if not request.factors:
             checks.check_used(prediction, data)
 
-        labelled = report.target_axes(prediction, self.randomness, request.classes)
-        self.points = Points.of(labelled, coords, request.contrast)
-        self.classes = self.points.shape[-1] if request.classes else 1
+        labelled, classes = report.target_axes(prediction, randomness)
+        self.points = Points.of(labelled, coords, request.contrast, classes)
+        self.classes, self.parameters = prod(classes), prediction.from_trace
         rng = np.random.default_rng(request.random_seed)
         self.engine = Engine(
-            prediction, self.randomness, self.points, self.sample.size, rng, request.progressbar
+            prediction, randomness, self.points, self.sample.size, rng, request.progressbar
         )
-        steps = parse([..., *request.new_names] if request.by is None else request.by)
-        self.learning = Learning(self.engine, steps, self._stored, self.classes)
+        self.steps, self.method = request.steps([..., *request.new_names]), self.engine.method
+        self.learning = Learning(self.engine, self.steps, self._stored, self.classes)
+        self.context, self.outcomes = self._context(), self._outcomes
 
-    def source(self) -> Source:
-        draws = Draws(
-            self.layout,
-            self.points.width,
-            self.learning.knowledge,
-            partial(self.engine.blocks, unit=self.classes),
-            self.engine.method,
-            self._outcomes,
-            self.classes,
-            lambda known: not self.learning.objection(known),
-        )
-        whole = Source.from_draws(self._context(), draws, self.request)
-        return replace(whole, ledger=partial(self._ledger, whole, draws))
+    def reveal(self, step: Step) -> Given:
+        return self.learning.reveal(step)
 
-    def _ledger(
-        self, whole: Source, draws: Draws, wanted: Sequence[Subset], measure: Measure
-    ) -> Ledger:
+    def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
+        return self.engine.blocks(effects, self.classes)
+
+    def allows(self, known: Subset) -> bool:
+        return not self.learning.objection(self.steps.merged(known))
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
         """Points that depend on different new levels are conditioned cohort by cohort."""
-        cohorts = self.learning.cohorts(wanted)
+        cohorts = self.learning.cohorts([self.steps.learned(s, self.parameters) for s in wanted])
         if len(cohorts) < 2:
-            return whole.ledger(wanted, measure)
-        if len(cohorts) > MAX_COHORTS or self.sample.size * draws.points > MAX_VALUES:
+            return super().ledgers(wanted, measure)
+        if len(cohorts) > MAX_COHORTS or self.sample.size * self.points.width > MAX_VALUES:
             raise ValueError(
                 f"New levels that are learned before the parameters need a regression for each of "
-                f"{len(cohorts):,} sets of {draws.points:,} points; the limits are {MAX_COHORTS:,} "
-                f"sets and {MAX_VALUES:,} values. Select fewer points with `coords`, or put `...` "
-                "first in `by`."
+                f"{len(cohorts):,} sets of {self.points.width:,} points; the limits are "
+                f"{MAX_COHORTS:,} sets and {MAX_VALUES:,} values. Select fewer points with "
+                "`coords`, or put `...` first in `by`."
             )
-        blocks = cache(lambda effects: list(draws.blocks(set(effects))))
 
-        def blocks_of(points: Array, effects: set[Effects]) -> Iterator[Layers]:
-            start = 0
-            for block in blocks(frozenset(effects)):
-                width = next(iter(block.values())).mean.shape[1]
-                if len(own := points[(start <= points) & (points < start + width)] - start):
-                    yield {known: moments.columns(own) for known, moments in block.items()}
-                start += width
+        @cache
+        def read(effects: frozenset[Effects]) -> list[HeldBlock]:
+            return [HeldBlock(block.width, block.read()) for block in self.blocks(effects)]
+
+        def blocks_of(points: Array, effects: frozenset[Effects]) -> list[Block]:
+            start, found = 0, list[Block]()
+            for block in read(effects):
+                if len(own := points[(start <= points) & (points < start + block.width)] - start):
+                    layers = {known: part.columns(own) for known, part in block.layers.items()}
+                    found.append(HeldBlock(len(own), layers))
+                start += block.width
+            return found
 
         ledgers = []
         for points in track(cohorts, len(cohorts), "Conditioning", self.request.progressbar):
-            own = replace(
-                draws,
-                points=len(points),
-                knowledge=partial(self.learning.knowledge, point=points[0]),
-                blocks=partial(blocks_of, points),
-            )
-            ledgers.append(
-                Source.from_draws(whole.context, own, self.request).ledger(wanted, measure)
-            )
+            reveal = partial(self.learning.reveal, point=points[0])
+            ledgers.append(self.estimate(wanted, measure, reveal, partial(blocks_of, points)))
         order = np.argsort(np.concatenate(cohorts)[:: self.classes])
-        return Ledger.concatenate(ledgers).arranged(order)
+        return [Ledger.concatenate(ledgers).arranged(order)]
 
     def _context(self) -> Context:
         prediction, contrast, axes = self.prediction, self.points.contrast, self.points.axes
@@ -147,8 +141,8 @@ class ModelReader:
         )
         return Context(
             prediction.name,
-            tuple(step.name for step in self.learning.steps),
-            axes.without_last() if self.request.classes else axes,
+            self.steps.names,
+            axes,
             (origin, *self.sample.notes, *notes, *([contrast.description] if contrast else [])),
             {"group": self.group, **facts},
         )
@@ -161,5 +155,5 @@ class ModelReader:
             return self.sample.variable(self.trace.find(given, [self.group], "`by`")[0], given)
         return self.sample.variable(given, str(given.name))
 
-    def _outcomes(self) -> Iterator[Array]:
-        yield self.engine.outcomes(-(-QUANTILE_OUTCOMES // self.sample.size))
+    def _outcomes(self) -> Iterator[tuple[Array, Array]]:
+        return self.weighted([self.engine.outcomes(-(-QUANTILE_OUTCOMES // self.sample.size))])

@@ -8,10 +8,11 @@ from ppv._results.context import Axes, readable
 from ppv._sources.pymc.engine import Randomness
 from ppv._sources.pymc.operations import is_array, uncopied
 from ppv._sources.pymc.prediction import Prediction
-from ppv._sources.pymc.shapes import CLASS_DIM, declared_shape, labelled_axes
+from ppv._sources.pymc.shapes import declared_shape, labelled_axes
 
 
-def target_axes(prediction: Prediction, randomness: Randomness, classes: bool) -> Axes:
+def target_axes(prediction: Prediction, randomness: Randomness) -> tuple[Axes, list[int]]:
+    """The target's axes, and the length of any further one that holds its classes."""
     model, graph, name = prediction.model, prediction.graph, prediction.name
     target, fitted = graph.variables[name], prediction.parameters.fitted
     shape = list(
@@ -63,9 +64,8 @@ def target_axes(prediction: Prediction, randomness: Randomness, classes: bool) -
                     else prediction.parameters.evaluate([value])[0]
                 )
                 predictors[own] = (along[0], values)
-    return labelled_axes(
-        dict(zip([*dims, CLASS_DIM] if classes else dims, shape, strict=True)), labels, predictors
-    )
+    sizes = dict(zip(dims, shape, strict=False))
+    return labelled_axes(sizes, labels, predictors), shape[target.ndim :]
 
 
 def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:

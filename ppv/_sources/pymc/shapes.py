@@ -16,8 +16,6 @@ from ppv._results.context import Axes
 from ppv._sources.pymc.evaluation import numpy_function
 from ppv._sources.pymc.operations import Tensor
 
-CLASS_DIM = "class"
-
 
 class MisfitError(ValueError):
     """The arrays in `new_data` do not fit together, or do not fit the model."""

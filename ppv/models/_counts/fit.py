@@ -10,19 +10,20 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from ppv._api import decompose
+from ppv._api.decompose import decompose
 from ppv._estimators.estimate import Array
 from ppv._estimators.layout import Layout
 from ppv._results.decomposition import Decomposition
 from ppv._results.display import Report, Reported, Table, number
 from ppv._results.intervals import checked_probability
-from ppv._sources.request import Request, Source
+from ppv._sources.request import Request
+from ppv._sources.source import Source
 from ppv._sources.steps import By
 from ppv.models._checks import choice, numbers
 from ppv.models._counts.counts import Counts, checked_counts
 from ppv.models._counts.mixing import AtomicMixing, Mixing, NormalMixing
 from ppv.models._counts.priors import Priors
-from ppv.models._counts.source import STEPS, RateMoments, count_source
+from ppv.models._counts.source import STEPS, CountSource, RateMoments
 
 MAX_VALUES = 200_000_000
 
@@ -165,7 +166,7 @@ class CountFit(Reported):
                 f"The predictive variance is infinite under the prior sigma={self.priors.sigma}, "
                 "whatever the data. Give that prior an `upper` bound, or use the default."
             )
-        return count_source(
+        return CountSource(
             self.model,
             self._rates,
             self._mixing,

@@ -1,22 +1,22 @@
 """A count fit as a source, with the steps `G` and `effect`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ppv._estimators.blocks import NO_EFFECTS, Block, Effects, HeldBlock, Moments
 from ppv._estimators.conditioning import Method
-from ppv._estimators.draws import NO_EFFECTS, Draws, Effects, Knowledge, Layers, Measure, Moments
 from ppv._estimators.estimate import Array, Estimate
 from ppv._estimators.layout import Layout
 from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import NOTHING, Subset
-from ppv._estimators.variables import classify
-from ppv._estimators.variance import variance_left
+from ppv._estimators.measure import Form, Measure
+from ppv._estimators.orders import Subset
+from ppv._estimators.plan import Given
 from ppv._results.context import Axes, Context
-from ppv._sources.averages.members import TRACE_ARGUMENTS
-from ppv._sources.request import Request, Source
-from ppv._sources.steps import merged, parse
+from ppv._sources.request import ABOUT_DRAWS, Request
+from ppv._sources.source import DrawSource
+from ppv._sources.steps import Step
 from ppv.models._checks import choice
 from ppv.models._counts.datatree import simulate_pool
 from ppv.models._counts.misfit import variance_warnings
@@ -57,70 +57,60 @@ class RateMoments:
         )
 
 
-def count_source(
-    model: str,
-    rates: RateMoments,
-    mixing: Mixing,
-    layout: Layout,
-    seed: int,
-    y: Array,
-    request: Request,
-) -> Source:
-    request.refuse(
-        [*TRACE_ARGUMENTS, "model", "contrast", "coords"],
-        "does not apply to a count fit. Pass its `.idata` instead.",
-    )
-    if request.classes:
-        raise ValueError("A count has no class probabilities. Use `ppv.decompose`.")
-    choice(str(request.target or "y"), "The target of a count fit", ["y"])
-    steps = parse(STEPS if request.by is None else request.by)
-    for name in [*merged(steps).variables, *(array.name for array in merged(steps).arrays)]:
-        choice(name, "A step for a count fit", STEPS)
+class CountSource(DrawSource):
+    """Terms come from the rate's exact moments if the measure can use them, and else from draws."""
 
-    def learned(known: Subset) -> set[str]:
-        step = merged(steps[place] for place in known)
-        return {*step.variables, *(["G"] if step.rest else [])}
+    parameters = ("G",)
 
-    def knowledge(known: Subset) -> Knowledge:
-        names = learned(known)
-        return Knowledge(
-            lambda: [classify(np.c_[mixing.moments()])][: len(names)], bool(names), EFFECT & names
+    def __init__(
+        self,
+        model: str,
+        rates: RateMoments,
+        mixing: Mixing,
+        layout: Layout,
+        seed: int,
+        y: Array,
+        request: Request,
+    ) -> None:
+        reason = "does not apply to a count fit. Pass its `.idata` instead."
+        request.refuse([*ABOUT_DRAWS, "model", "coords"], reason)
+        if request.form is not Form.MOMENTS:
+            raise ValueError("A count has no class probabilities. Use `ppv.decompose`.")
+        choice(str(request.target or "y"), "The target of a count fit", ["y"])
+        self.request, self.steps = request, request.steps(STEPS)
+        self.steps.require_among(STEPS, "A step for a count fit")
+        self.rates, self.mixing, self.layout, self.seed = rates, mixing, layout, seed
+        self.outcomes = self._outcomes
+        variance = (rates.mean + rates.between + rates.within).value.item()
+        self.context = Context(
+            "y",
+            self.steps.names,
+            Axes(),
+            (f"A new count under the {model} model.",),
+            warnings=variance_warnings(model, variance, y, mixing, layout.size, seed),
         )
 
-    def blocks(_: set[Effects]) -> Iterator[Layers]:
-        mean, variance = (part[:, None] for part in mixing.moments())
-        rng = np.random.default_rng(seed)
-        rate = np.exp([mixing.sample(rng, draw, 1) for draw in range(layout.size)])
-        yield {NO_EFFECTS: Moments(mean, mean + variance), EFFECT: Moments(rate, rate)}
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        rates, left = self.rates, {}
+        for known, given in self.plan(wanted, self.reveal).given.items():
+            left[known] = rates.within if given.variables is None else rates.within + rates.between
+            if given.effects:
+                left[known] = Estimate.known(np.zeros(1))
+        exact = Ledger(rates.mean, rates.mean, left, dict.fromkeys(left, rates.method))
+        found = measure.from_variance(exact)
+        return super().ledgers(wanted, measure) if found is None else [found]
 
-    def outcomes() -> Iterator[Array]:
-        yield simulate_pool(mixing, seed, OUTCOMES, layout.size)[..., None]
+    def reveal(self, step: Step) -> Given:
+        names = {*step.variables, *step.others}
+        return Given(None, EFFECT & names) if names else Given()
 
-    variance = (rates.mean + rates.between + rates.within).value.item()
-    context = Context(
-        "y",
-        tuple(step.name for step in steps),
-        Axes(),
-        (f"A new count under the {model} model.",),
-        warnings=variance_warnings(model, variance, y, mixing, layout.size, seed),
-    )
-    sampled = Source.from_draws(
-        context, Draws(layout, 1, knowledge, blocks, outcomes=outcomes), request
-    )
+    def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
+        mean, variance = (part[:, None] for part in self.mixing.moments())
+        rng = np.random.default_rng(self.seed)
+        rate = np.exp([self.mixing.sample(rng, draw, 1) for draw in range(self.layout.size)])
+        layers = {NO_EFFECTS: Moments(mean, mean + variance), EFFECT: Moments(rate, rate)}
+        return [HeldBlock(1, layers)]
 
-    def ledger(wanted: Sequence[Subset], measure: Measure) -> Ledger:
-        if measure is not variance_left:
-            return sampled.ledger(wanted, measure)
-        nothing, left = Estimate.known(np.zeros(1)), {}
-        for known in [NOTHING, *wanted]:
-            names = learned(known)
-            left[known] = (
-                nothing
-                if "effect" in names
-                else rates.within
-                if names
-                else rates.within + rates.between
-            )
-        return Ledger(rates.mean, rates.mean, left, dict.fromkeys(left, rates.method), {})
-
-    return Source(context, ledger, sampled.outcomes)
+    def _outcomes(self) -> Iterator[tuple[Array, Array]]:
+        pool = simulate_pool(self.mixing, self.seed, OUTCOMES, self.layout.size)
+        return self.weighted([pool[..., None]])

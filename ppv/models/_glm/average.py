@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ppv._estimators.estimate import Array
+from ppv._estimators.measure import Form
 from ppv._results.context import Axes
 from ppv._sources.averages.average import ModelAverage
-from ppv._sources.averages.members import Opened, Tabulated
+from ppv._sources.averages.members import Tabulated
 from ppv._sources.request import Request
-from ppv._sources.steps import Parsed
+from ppv._sources.source import Source
+from ppv._sources.steps import Steps
 from ppv.models._checks import choice
 from ppv.models._glm.design import (
     Design,
@@ -40,9 +42,9 @@ class GLMs:
     axes: Axes
     targets: tuple[str, str] = ("mu", "y")
 
-    def open(self, rows: Array, request: Request, within: Parsed) -> Opened:
+    def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
         target = choice(str(request.target or self.targets[1]), "The target", self.targets)
-        if request.classes and target != self.targets[0]:
+        if request.form is Form.PROBABILITIES and target != self.targets[0]:
             raise ValueError(f"For the entropy of one trial, pass probs={self.targets[0]!r}.")
         moments = partial(self.engine.moments, outcome=target == self.targets[1])
         table = Tabulated(
@@ -53,7 +55,7 @@ class GLMs:
             split=True,
             block_size=self.engine.block_size,
         )
-        return table.open(rows, request, within)
+        return table.open(rows, weights, request, within)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

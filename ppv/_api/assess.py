@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from ppv._api.calling import open_source, verb
 from ppv._estimators.estimate import BATCHES, Array, Estimate
 from ppv._estimators.ledger import Ledger
 from ppv._estimators.orders import NOTHING, Subset
 from ppv._estimators.spread import Spread
-from ppv._estimators.variance import variance_left
+from ppv._estimators.variance import Variance
 from ppv._messages import warn
 from ppv._results.doubts import warnings_for
-from ppv._sources.dispatch import open_source
-from ppv._sources.request import Named, Options, Request, Source
-from ppv._sources.steps import By
+from ppv._sources.request import Arguments
+from ppv._sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,14 @@ class Impact:
         return self.mean + self.spread
 
 
-def assess(
-    data: Any,
-    target: Named | None = None,
-    by: By | None = None,
-    *,
-    threshold: float = 0.05,
-    confidence: float = 0.95,
-    **options: Unpack[Options],
-) -> pd.DataFrame:
+@dataclass(frozen=True, kw_only=True)
+class WithThreshold(Arguments):
+    threshold: float = 0.05
+    confidence: float = 0.95
+
+
+@verb(WithThreshold)
+def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
     """Which levels can be dropped?
 
     A small term is not enough: a level may move only the spread, or matter only together with
@@ -50,8 +49,8 @@ def assess(
 
     Parameters
     ----------
-    data, target, by, **options
-        As for `decompose`.
+    data, target, by
+        As for `decompose`, whose options it takes too.
     threshold : float, default 0.05
         The share of the predictive variance below which a level does not matter.
     confidence : float, default 0.95
@@ -72,12 +71,13 @@ def assess(
     >>> ppv.assess(ppv.models.challenger(), "p")["verdict"].to_dict()
     {'link': 'drop', 'variables': 'keep'}
     """
+    threshold, confidence = arguments.threshold, arguments.confidence
     for name, value, low in (("threshold", threshold, 0), ("confidence", confidence, 0.5)):
         if not low < value < 1:
             raise ValueError(
                 f"`{name}` must lie strictly between {low} and 1, as a fraction; got {value}."
             )
-    source = open_source(data, Request(target, by, **options))
+    source = open_source(data, arguments.request())
     context, settings = source.context, _settings(source)
     ledger, impacts = _impacts(source, settings)
     parts = [
@@ -91,7 +91,7 @@ def assess(
     for message in warnings_for(ledger, context, parts):
         warn(message)
 
-    rng = np.random.default_rng(options.get("random_seed") or 0)
+    rng = np.random.default_rng(arguments.random_seed or 0)
     others = [_impacts(other, settings)[1] for other in source.reweighted(rng)]
     rows = []
     for step, impact in enumerate(impacts):
@@ -104,13 +104,9 @@ def assess(
             where.any() and known in (NOTHING, *parts[step][1])
             for (known, _), where in ledger.doubts.items()
         )
-        verdict = (
-            "keep"
-            if lower.max() > threshold
-            else "drop"
-            if upper.max() < threshold and not doubted
-            else "unsure"
-        )
+        verdict = "keep" if lower.max() > threshold else "unsure"
+        if verdict == "unsure" and upper.max() < threshold and not doubted:
+            verdict = "drop"
         rows.append(
             {
                 "share": impact.mean.value[0, point],
@@ -147,7 +143,7 @@ def _impacts(source: Source, settings: Sequence[Sequence[Subset]]) -> tuple[Ledg
     for step, own in enumerate(settings):
         for after in own:
             needs.setdefault(after, [after]).append(after - {step})
-    ledger = source.ledger([known for wanted in needs.values() for known in wanted], variance_left)
+    ledger = source.ledger([known for wanted in needs.values() for known in wanted], Variance())
     spreads = {after: source.ledger(wanted, Spread(after)) for after, wanted in needs.items()}
 
     def shares(ledgers: Sequence[Ledger], step: int) -> Estimate:

@@ -10,6 +10,7 @@ import xarray as xr
 from ppv._messages import listing
 from ppv._results.context import RESIDUAL
 from ppv._results.decomposition import Decomposition, EntropyDecomposition, Terms
+from ppv._sources.labels import arranged
 
 
 def compare(
@@ -107,7 +108,7 @@ def _same_points(one: xr.DataArray, other: xr.DataArray) -> bool:
     """A dimension of length one may be missing from either."""
     for dim in {*one.dims, *other.dims}:
         if dim in one.dims and dim in other.dims:
-            if sorted(map(str, one[dim].values)) != sorted(map(str, other[dim].values)):
+            if one.sizes[dim] != other.sizes[dim] or arranged(other, dim, one[dim]) is None:
                 return False
         elif max(one.sizes.get(dim, 1), other.sizes.get(dim, 1)) > 1:
             return False

@@ -1,55 +1,21 @@
-"""Finding labels among those of the fit, and placing later ones after them."""
+"""Placing later labels after the fitted ones of a process."""
 
-import datetime
 import warnings
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppv._estimators.estimate import Array
 from ppv._messages import listing
+from ppv._sources.labels import as_dates
 
 # Whole numbers from here on may be dates in disguise, such as 202412, whose gaps are no steps.
 SMALLEST_CODED_DATE = 100_000
 MAX_STEPS_AHEAD = 100_000
 
 
-def as_index(labels: Iterable[Any]) -> pd.Index:
-    if isinstance(labels, pd.Index) and labels.nlevels == 1:
-        return labels
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
-        labels = [labels]
-    values = getattr(labels, "values", labels)
-    if isinstance(values, np.ndarray) and values.dtype.kind != "O":
-        return pd.Index(np.atleast_1d(values))
-    return pd.Index(list(labels), tupleize_cols=False)
-
-
-def positions(wanted: pd.Index, stored: pd.Index) -> Array:
-    """Where each label lies in `stored`, or -1. Labels lose their type in a file, so it is lax."""
-    if wanted.equals(stored):
-        return np.arange(len(stored))
-    if not stored.is_unique:
-        return np.full(len(wanted), -1)
-    if wanted.dtype == stored.dtype and wanted.dtype.kind in "iuM":
-        return stored.get_indexer(wanted)
-    ours, theirs = _as_dates(wanted), _as_dates(stored)
-    if ours is not None and theirs is not None and theirs.is_unique:
-        return theirs.get_indexer(ours)
-    places = {_text(label): place for place, label in enumerate(stored)}
-    return np.array([places.get(_text(label), -1) for label in wanted], dtype=int)
-
-
-def is_numbering(labels: pd.Index) -> bool:
-    """Whether the labels are the positions themselves, as ArviZ gives where there are none."""
-    return labels.dtype.kind in "iu" and labels.equals(pd.RangeIndex(len(labels)))
-
-
 def is_ordinal(labels: pd.Index) -> bool:
-    return labels.dtype.kind in "iuf" or _as_dates(labels) is not None
+    return labels.dtype.kind in "iuf" or as_dates(labels) is not None
 
 
 def steps_ahead(fitted: pd.Index, later: pd.Index, name: str) -> Array:
@@ -58,7 +24,7 @@ def steps_ahead(fitted: pd.Index, later: pd.Index, name: str) -> Array:
     Evenly spaced numbers and dates are counted. Others are one step each: sorted if the fitted
     ones are, and otherwise in the order given.
     """
-    old, new = _as_dates(fitted), _as_dates(later)
+    old, new = as_dates(fitted), as_dates(later)
     if old is None or new is None:
         old, new = (pd.to_numeric(labels, errors="coerce") for labels in (fitted, later))
     rising = old.is_monotonic_increasing
@@ -100,23 +66,3 @@ def _counted(old: pd.Index, new: pd.Index) -> Array | None:
     steps = (new.to_numpy(dtype=float) - float(old[-1])) / gaps.mean()
     on_grid = (np.abs(steps - steps.round()) < 0.01) & (steps <= MAX_STEPS_AHEAD)
     return np.where(on_grid, steps.round(), 0).astype(int)
-
-
-def _as_dates(labels: pd.Index) -> pd.DatetimeIndex | None:
-    if isinstance(labels, pd.PeriodIndex):
-        return labels.to_timestamp()
-    first = labels[0] if len(labels) else None
-    if isinstance(first, datetime.date | np.datetime64) or (
-        isinstance(first, str) and first[4:5] == "-"
-    ):
-        with suppress(ValueError, TypeError):
-            return pd.to_datetime(labels, format="ISO8601", utc=True).tz_localize(None)
-    return None
-
-
-def _text(label: Any) -> str:
-    if isinstance(label, tuple):
-        return f"({', '.join(repr(p) if isinstance(p, str) else _text(p) for p in label)})"
-    if isinstance(label, float | np.floating):
-        return str(int(label)) if float(label).is_integer() else f"{label:.12g}"
-    return str(label)

@@ -1,0 +1,1 @@
+"""The public verbs, each on a short page."""

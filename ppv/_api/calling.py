@@ -1,0 +1,66 @@
+"""What the verbs share: their arguments, their input, and the way to an ordered result."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate
+
+import pandas as pd
+import xarray as xr
+
+from ppv._estimators.measure import Measure
+from ppv._estimators.orders import in_sequence, prefixes
+from ppv._messages import warn
+from ppv._results import build
+from ppv._results.stored import Stored
+from ppv._sources.columns import holds_models
+from ppv._sources.dispatch import open_fit
+from ppv._sources.request import Arguments, Request
+from ppv._sources.source import Source
+
+
+def verb[**P, A: Arguments, R](
+    arguments: Callable[P, A],
+) -> Callable[[Callable[[Any, A], R]], Callable[Concatenate[Any, P], R]]:
+    """Give a function of the data and of some `arguments` a parameter for each of their fields."""
+
+    def decorate(function: Callable[[Any, A], R]) -> Callable[Concatenate[Any, P], R]:
+        own = inspect.signature(function)
+        fields = inspect.signature(arguments).parameters.values()
+        signature = own.replace(parameters=[own.parameters["data"], *fields])
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> R:
+            try:
+                given = signature.bind(*args, **kwargs).arguments
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
+            return function(given.pop("data"), arguments(**given))  # type: ignore[call-arg]
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
+        return call
+
+    return decorate
+
+
+def open_source(data: Any, request: Request) -> Source:
+    """A table is one of models if it has their moments, and nothing in it is asked for by name."""
+    unasked = request.target is None and request.mean is None and request.model is None
+    if isinstance(data, pd.DataFrame) and unasked and holds_models(data.columns):
+        from ppv._sources.averages.table import from_table
+
+        data = from_table(data, None, None)
+    return open_fit(data, request)
+
+
+def in_order(source: Source, measure: Measure) -> xr.Dataset:
+    """The decomposition that learns the steps one by one."""
+    order = in_sequence(len(source.context.steps))
+    return build.ordered(source.ledger(prefixes(order), measure), source.context, order, measure)
+
+
+def announced[T: Stored](result: T) -> T:
+    """Issue the result's warnings, and return it."""
+    for message in result.warnings:
+        warn(message)
+    return result

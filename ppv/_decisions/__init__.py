@@ -1,1 +1,0 @@
-"""From terms to decisions, and to outcomes other than one number."""
