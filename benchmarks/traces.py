@@ -10,7 +10,7 @@ import xarray as xr
 import ppv
 from benchmarks import inputs
 from benchmarks.timing import Row, best, in_r, versus
-from ppv._estimators.orders import subsets
+from ppv._core.orders import subsets
 
 
 def with_groupby(data: xr.Dataset) -> list[xr.DataArray]:

@@ -1,12 +1,15 @@
 from . import models
 from ._api.assess import assess
+from ._api.average import average
 from ._api.compare import compare
 from ._api.covariance import decompose_covariance
 from ._api.decompose import decompose
 from ._api.entropy import decompose_entropy
 from ._api.levels import levels
+from ._api.read import read
 from ._api.scope import scope, shapley
-from ._estimators.orders import scope_size
+from ._averages.average import ModelAverage
+from ._core.orders import scope_size
 from ._messages import ReliabilityWarning
 from ._plots.averages import plot_inclusion, plot_weights
 from ._plots.band import plot_band
@@ -15,9 +18,6 @@ from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
 from ._results.decomposition import CovarianceDecomposition, Decomposition, EntropyDecomposition
 from ._results.scope import Scope
-from ._sources.averages.average import ModelAverage
-from ._sources.averages.building import average
-from ._sources.files.reading import read
 
 __version__: str
 __all__ = [

@@ -9,15 +9,15 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from ppv._api.calling import open_source, verb
-from ppv._estimators.estimate import BATCHES, Array, Estimate
-from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import NOTHING, Subset
-from ppv._estimators.spread import Spread
-from ppv._estimators.variance import Variance
+from ppv._core.estimate import BATCHES, Array, Estimate
+from ppv._core.ledger import Ledger
+from ppv._core.orders import NOTHING, Subset
+from ppv._inputs.request import Arguments
+from ppv._inputs.source import Source
+from ppv._measures.spread import Spread
+from ppv._measures.variance import Variance
 from ppv._messages import warn
-from ppv._results.doubts import warnings_for
-from ppv._sources.request import Arguments
-from ppv._sources.source import Source
+from ppv._results.warnings import warnings_for
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,17 @@ def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
                 f"`{name}` must lie strictly between {low} and 1, as a fraction; got {value}."
             )
     source = open_source(data, arguments.request())
-    context, settings = source.context, _settings(source)
+    description, settings = source.description, _settings(source)
     ledger, impacts = _impacts(source, settings)
     parts = [
-        (context.steps[k], [*own, *(after - {k} for after in own)])
+        (description.steps[k], [*own, *(after - {k} for after in own)])
         for k, own in enumerate(settings)
     ]
     if not np.isfinite(ledger.total.value).all():
         raise ValueError(
-            f"The variance of {context.target} does not exist, so it has no shares to assess."
+            f"The variance of {description.target} does not exist, so it has no shares to assess."
         )
-    for message in warnings_for(ledger, context, parts):
+    for message in warnings_for(ledger, description, parts):
         warn(message)
 
     rng = np.random.default_rng(arguments.random_seed or 0)
@@ -118,16 +118,16 @@ def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
                     verdict, impact.mean.value[:, point], setting, threshold, doubted, bool(others)
                 ),
             }
-            | ({"at": context.axes.describe(point)} if context.axes.sizes else {})
+            | ({"at": description.axes.describe(point)} if description.axes.sizes else {})
         )
-    table = pd.DataFrame(rows, pd.Index(context.steps, name="step"))
+    table = pd.DataFrame(rows, pd.Index(description.steps, name="step"))
     table.attrs = {"threshold": threshold, "confidence": confidence, "weights_varied": bool(others)}
     return table
 
 
 def _settings(source: Source) -> list[list[Subset]]:
     """For each step, the sets that it completes: in order, then alone, then with its peers."""
-    everything = frozenset(range(len(source.context.steps)))
+    everything = frozenset(range(len(source.description.steps)))
     found = []
     for step in sorted(everything):
         peers = source.factor_steps if step in source.factor_steps else everything

@@ -8,15 +8,15 @@ from typing import Any, Concatenate
 import pandas as pd
 import xarray as xr
 
-from ppv._estimators.measure import Measure
-from ppv._estimators.orders import in_sequence, prefixes
+from ppv._core.orders import in_sequence, prefixes
+from ppv._inputs.opening import open_fit
+from ppv._inputs.request import Arguments, Request
+from ppv._inputs.source import Source
+from ppv._inputs.traces.columns import holds_models
+from ppv._measures.measure import Measure
 from ppv._messages import warn
 from ppv._results import build
 from ppv._results.stored import Stored
-from ppv._sources.columns import holds_models
-from ppv._sources.dispatch import open_fit
-from ppv._sources.request import Arguments, Request
-from ppv._sources.source import Source
 
 
 def verb[**P, A: Arguments, R](
@@ -47,7 +47,7 @@ def open_source(data: Any, request: Request) -> Source:
     """A table is one of models if it has their moments, and nothing in it is asked for by name."""
     unasked = request.target is None and request.mean is None and request.model is None
     if isinstance(data, pd.DataFrame) and unasked and holds_models(data.columns):
-        from ppv._sources.averages.table import from_table
+        from ppv._averages.table import from_table
 
         data = from_table(data, None, None)
     return open_fit(data, request)
@@ -55,8 +55,10 @@ def open_source(data: Any, request: Request) -> Source:
 
 def in_order(source: Source, measure: Measure) -> xr.Dataset:
     """The decomposition that learns the steps one by one."""
-    order = in_sequence(len(source.context.steps))
-    return build.ordered(source.ledger(prefixes(order), measure), source.context, order, measure)
+    order = in_sequence(len(source.description.steps))
+    return build.ordered(
+        source.ledger(prefixes(order), measure), source.description, order, measure
+    )
 
 
 def announced[T: Stored](result: T) -> T:

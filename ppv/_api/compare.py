@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppv._inputs.labels import arranged
 from ppv._messages import listing
-from ppv._results.context import RESIDUAL
 from ppv._results.decomposition import Decomposition, EntropyDecomposition, Terms
-from ppv._sources.labels import arranged
+from ppv._results.description import RESIDUAL
 
 
 def compare(

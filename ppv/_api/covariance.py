@@ -7,13 +7,13 @@ import numpy as np
 import xarray as xr
 
 from ppv._api.calling import announced, open_source, verb
-from ppv._estimators.estimate import Array
-from ppv._estimators.orders import in_sequence, prefixes
-from ppv._estimators.variance import Covariance, Variance
+from ppv._core.estimate import Array
+from ppv._core.orders import in_sequence, prefixes
+from ppv._inputs.request import Arguments
+from ppv._measures.variance import Covariance, Variance
 from ppv._results import build
-from ppv._results.context import Axes
 from ppv._results.decomposition import CovarianceDecomposition
-from ppv._sources.request import Arguments
+from ppv._results.description import Axes
 
 MAX_COVARIANCE_POINTS = 100
 
@@ -47,7 +47,7 @@ def decompose_covariance(data: Any, arguments: Arguments) -> CovarianceDecomposi
     request = arguments.request()
     request.refuse(["contrast"], "cannot be combined with a covariance. Use `ppv.decompose`.")
     plain = open_source(data, request)
-    axes = plain.context.axes
+    axes = plain.description.axes
     if len(axes.sizes) != 1 or axes.points > MAX_COVARIANCE_POINTS:
         raise ValueError(
             f"A covariance needs a target with one dimension of at most {MAX_COVARIANCE_POINTS} "
@@ -58,7 +58,7 @@ def decompose_covariance(data: Any, arguments: Arguments) -> CovarianceDecomposi
     variances = plain.ledger([], Variance()).total.value
     if not np.isfinite(variances).all():
         raise ValueError(
-            f"The variance of {plain.context.target} does not exist, nor does its covariance."
+            f"The variance of {plain.description.target} does not exist, nor does its covariance."
         )
     scales = np.sqrt(np.where(variances > 0, variances, 1))
     first, second = np.triu_indices(size)
@@ -77,7 +77,7 @@ def decompose_covariance(data: Any, arguments: Arguments) -> CovarianceDecomposi
         )
         return matrix.reshape(*sums.shape[:-1], -1)
 
-    order = in_sequence(len(source.context.steps))
+    order = in_sequence(len(source.description.steps))
     ledger = source.ledger(prefixes(order), Variance()).map(to_matrix)
     ledger = replace(
         ledger, doubts={key: where[pairs].ravel() for key, where in ledger.doubts.items()}
@@ -86,5 +86,7 @@ def decompose_covariance(data: Any, arguments: Arguments) -> CovarianceDecomposi
     coords = dict(axes.coords)
     if labels:
         coords[twin] = xr.Variable(twin, labels[dim].values)
-    context = replace(plain.context, axes=Axes({dim: size, twin: size}, coords))
-    return announced(CovarianceDecomposition(build.ordered(ledger, context, order, Covariance())))
+    description = replace(plain.description, axes=Axes({dim: size, twin: size}, coords))
+    return announced(
+        CovarianceDecomposition(build.ordered(ledger, description, order, Covariance()))
+    )

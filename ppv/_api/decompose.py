@@ -3,9 +3,9 @@
 from typing import Any
 
 from ppv._api.calling import announced, in_order, open_source, verb
-from ppv._estimators.variance import Variance
+from ppv._inputs.request import Arguments
+from ppv._measures.variance import Variance
 from ppv._results.decomposition import Decomposition
-from ppv._sources.request import Arguments
 
 
 @verb(Arguments)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppv._api.calling import announced, in_order, open_source, verb
-from ppv._estimators.entropy import Entropy
+from ppv._inputs.request import Arguments, Named
+from ppv._measures.entropy import Entropy
 from ppv._results.decomposition import EntropyDecomposition
-from ppv._sources.request import Arguments, Named
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ppv._sources.dispatch import is_bambi
+from ppv._inputs.opening import is_bambi
 
 
 def levels(model: Any) -> list[tuple[str, ...]]:
@@ -32,11 +32,11 @@ def levels(model: Any) -> list[tuple[str, ...]]:
     """
     import pymc as pm
 
-    from ppv._sources.pymc.graph import Graph
-    from ppv._sources.pymc.hierarchy import levels_of
+    from ppv._inputs.pymc.graph import Graph
+    from ppv._inputs.pymc.hierarchy import levels_of
 
     if is_bambi(model):
-        from ppv._sources.bambi import bambi_levels
+        from ppv._inputs.bambi import bambi_levels
 
         return bambi_levels(model)
     if not isinstance(model, pm.Model):

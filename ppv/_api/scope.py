@@ -3,15 +3,15 @@
 from typing import Any
 
 from ppv._api.calling import announced, open_source, verb
-from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import subsets
-from ppv._estimators.variance import Variance
+from ppv._core.ledger import Ledger
+from ppv._core.orders import subsets
+from ppv._inputs.request import Arguments
+from ppv._inputs.source import Source
+from ppv._inputs.steps import Steps
+from ppv._measures.variance import Variance
 from ppv._results import build
 from ppv._results.decomposition import Decomposition
 from ppv._results.scope import Scope
-from ppv._sources.request import Arguments
-from ppv._sources.source import Source
-from ppv._sources.steps import Steps
 
 MAX_SCOPE_STEPS = 7
 MAX_SHAPLEY_STEPS = 10
@@ -42,7 +42,7 @@ def scope(data: Any, arguments: Arguments) -> Scope:
     (5, array([0.5, 0.5, 0. ]), array([1., 0., 0.]))
     """
     source, ledger = _every_subset(MAX_SCOPE_STEPS, "scope", data, arguments)
-    return announced(Scope._from_ledger(ledger, source.context))
+    return announced(Scope._from_ledger(ledger, source.description))
 
 
 @verb(Arguments)
@@ -69,7 +69,7 @@ def shapley(data: Any, arguments: Arguments) -> Decomposition:
     array([0.5, 0.5, 0. ])
     """
     source, ledger = _every_subset(MAX_SHAPLEY_STEPS, "shapley", data, arguments)
-    dataset = build.order_free(ledger, source.context, Variance())
+    dataset = build.order_free(ledger, source.description, Variance())
     return announced(Decomposition(dataset, _outcomes=source.outcomes))
 
 
@@ -86,5 +86,5 @@ def _every_subset(
     if arguments.by is not None:
         check(len(Steps.parse(arguments.by)))
     source = open_source(data, arguments.request())
-    check(count := len(source.context.steps))
+    check(count := len(source.description.steps))
     return source, source.ledger(subsets(range(count)), Variance())

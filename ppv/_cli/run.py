@@ -12,9 +12,9 @@ import pandas as pd
 import xarray as xr
 
 import ppv
+from ppv._api.read import existing
+from ppv._inputs.traces.columns import holds_models
 from ppv._results.writing import replacing
-from ppv._sources.columns import holds_models
-from ppv._sources.files.reading import existing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")
 

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv._messages import suggestion
 from ppv._plots.canvas import Canvas
-from ppv._results.context import readable
+from ppv._results.description import readable
 
 MAX_TICKS = 18
 MIN_CURVE_POINTS = 5

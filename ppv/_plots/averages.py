@@ -8,8 +8,8 @@ import pandas as pd
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
+from ppv._averages.average import ModelAverage
 from ppv._plots.canvas import Canvas, PlotOptions, rows_height
-from ppv._sources.averages.average import ModelAverage
 
 
 def plot_weights(

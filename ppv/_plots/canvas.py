@@ -13,9 +13,9 @@ from arviz_base import rcParams
 from arviz_base.labels import BaseLabeller
 from arviz_plots import PlotCollection
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv._messages import suggestion
-from ppv._results.context import RESIDUAL
+from ppv._results.description import RESIDUAL
 
 # Okabe and Ito's colours, with Tol's wine, replace a backend's own, which mix red and green.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#882255", "#F0E442")

@@ -12,8 +12,8 @@ from arviz_plots import PlotCollection
 from ppv._api.compare import compare
 from ppv._plots.canvas import Canvas, PlotOptions, rows_height
 from ppv._plots.terms import axis_name
-from ppv._results.context import RESIDUAL
 from ppv._results.decomposition import Decomposition
+from ppv._results.description import RESIDUAL
 from ppv._results.scope import Scope
 
 MAX_BARS = 40

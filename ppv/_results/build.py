@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.estimate import Array, Estimate
-from ppv._estimators.ledger import Ledger, Term
-from ppv._estimators.measure import Measure
-from ppv._estimators.orders import Order
-from ppv._results.context import RESIDUAL, Context
-from ppv._results.doubts import warnings_for
+from ppv._core.estimate import Array, Estimate
+from ppv._core.ledger import Ledger, Term
+from ppv._core.orders import Order
+from ppv._measures.measure import Measure
+from ppv._results.description import RESIDUAL, Description
+from ppv._results.warnings import warnings_for
 
 FORMAT_VERSION = 1
 NEGATIVE_NOTE = (
@@ -19,22 +19,24 @@ NEGATIVE_NOTE = (
 )
 
 
-def ordered(ledger: Ledger, context: Context, order: Order, measure: Measure) -> xr.Dataset:
+def ordered(ledger: Ledger, description: Description, order: Order, measure: Measure) -> xr.Dataset:
     """The decomposition that learns the blocks of `order` in turn."""
-    names = [context.name(block) for block in order]
+    names = [description.name(block) for block in order]
     labels = [
         f"{name} after {_and(names[:place])}" if place else name for place, name in enumerate(names)
     ]
     terms = ledger.ordered(order)
-    return _dataset(ledger, context, terms, names, labels, measure.notation(len(order)), measure)
+    return _dataset(
+        ledger, description, terms, names, labels, measure.notation(len(order)), measure
+    )
 
 
-def order_free(ledger: Ledger, context: Context, measure: Measure) -> xr.Dataset:
+def order_free(ledger: Ledger, description: Description, measure: Measure) -> xr.Dataset:
     """The Shapley effects."""
-    names, count = list(context.steps), len(context.steps)
+    names, count = list(description.steps), len(description.steps)
     labels = [f"{name}, averaged over orders" for name in names]
     notation = ["Shapley"] * count + measure.notation(1)[1:]
-    return _dataset(ledger, context, ledger.shapley(count), names, labels, notation, measure)
+    return _dataset(ledger, description, ledger.shapley(count), names, labels, notation, measure)
 
 
 def term_columns(terms: Sequence[Term], total: Estimate, quantity: str) -> dict[str, Array]:
@@ -49,7 +51,7 @@ def term_columns(terms: Sequence[Term], total: Estimate, quantity: str) -> dict[
 
 def _dataset(
     ledger: Ledger,
-    context: Context,
+    description: Description,
     terms: Sequence[Term],
     steps: list[str],
     labels: list[str],
@@ -58,7 +60,7 @@ def _dataset(
 ) -> xr.Dataset:
     names, total = [*steps, RESIDUAL], ledger.total
     columns = term_columns(terms, total, measure.quantity)
-    dataset = context.axes.dataset(
+    dataset = description.axes.dataset(
         {name: (["term"], column) for name, column in columns.items()}
         | {
             "total": ([], total.value),
@@ -74,12 +76,12 @@ def _dataset(
         method=("term", methods),
     )
     parts = [(name, term.parts) for name, term in zip(names, terms, strict=True)]
-    dataset.attrs = context.attrs | {
-        "warnings": "\n".join(warnings_for(ledger, context, parts)),
+    dataset.attrs = description.attrs | {
+        "warnings": "\n".join(warnings_for(ledger, description, parts)),
         "format_version": FORMAT_VERSION,
     }
     if not measure.signed and np.any(columns["share"] < -1e-12):
-        dataset.attrs["notes"] = "\n".join([*context.notes, NEGATIVE_NOTE])
+        dataset.attrs["notes"] = "\n".join([*description.notes, NEGATIVE_NOTE])
     return dataset
 
 

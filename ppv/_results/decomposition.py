@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._estimators.blocks import Outcomes
+from ppv._core.blocks import Outcomes
 from ppv._results import intervals
-from ppv._results.context import Axes
+from ppv._results.description import Axes
 from ppv._results.display import Report, Table, number, percent, plus_minus
 from ppv._results.stored import Stored
 

@@ -7,8 +7,8 @@ from statistics import NormalDist
 import numpy as np
 import xarray as xr
 
-from ppv._estimators.blocks import Outcomes
-from ppv._estimators.estimate import Array
+from ppv._core.blocks import Outcomes
+from ppv._core.estimate import Array
 
 
 def checked_probability(ci_prob: float | None) -> float:

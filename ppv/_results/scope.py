@@ -9,18 +9,18 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ppv._estimators.conditioning import Doubt, Method
-from ppv._estimators.estimate import Array, Estimate
-from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import NOTHING, Order, Subset, all_orders, prefixes, scope_size, subsets
-from ppv._estimators.variance import Variance
+from ppv._core.estimate import Array, Estimate
+from ppv._core.ledger import Ledger, Method
+from ppv._core.orders import NOTHING, Order, Subset, all_orders, prefixes, scope_size, subsets
+from ppv._diagnostics.doubts import Doubt
+from ppv._measures.variance import Variance
 from ppv._messages import suggestion
 from ppv._results import build
-from ppv._results.context import RESIDUAL, Axes, Context
 from ppv._results.decomposition import Decomposition
+from ppv._results.description import RESIDUAL, Axes, Description
 from ppv._results.display import Report, Table, number, percent, plus_minus
-from ppv._results.doubts import warnings_for
 from ppv._results.stored import Stored
+from ppv._results.warnings import warnings_for
 
 MAX_ORDERS_SHOWN = 25
 MAX_SUMMARY_ROWS = 5_000_000
@@ -43,12 +43,12 @@ class Scope(Stored):
     _quantity = "left"
 
     @classmethod
-    def _from_ledger(cls, ledger: Ledger, context: Context) -> Self:
-        known = subsets(range(len(context.steps)))
+    def _from_ledger(cls, ledger: Ledger, description: Description) -> Self:
+        known = subsets(range(len(description.steps)))
         left = Estimate.stack([ledger.left[steps] for steps in known])
-        blank = np.zeros(context.axes.points, dtype=bool)
+        blank = np.zeros(description.axes.points, dtype=bool)
         doubts = [[ledger.doubts.get((steps, doubt), blank) for doubt in Doubt] for steps in known]
-        dataset = context.axes.dataset(
+        dataset = description.axes.dataset(
             {
                 "left": (["known_steps"], left.value),
                 "left_deviations": (["draw_batch", "known_steps"], left.deviations),
@@ -59,14 +59,14 @@ class Scope(Stored):
                 "total": ([], ledger.total.value),
             }
         ).assign_coords(
-            known_steps=[context.name(steps) for steps in known],
+            known_steps=[description.name(steps) for steps in known],
             doubt_kind=[doubt.name for doubt in Doubt],
             method=("known_steps", [ledger.methods[steps].name for steps in known]),
         )
-        parts = [(context.name(steps), [steps]) for steps in known]
-        dataset.attrs = context.attrs | {
-            "steps": json.dumps(context.steps),
-            "warnings": "\n".join(warnings_for(ledger, context, parts)),
+        parts = [(description.name(steps), [steps]) for steps in known]
+        dataset.attrs = description.attrs | {
+            "steps": json.dumps(description.steps),
+            "warnings": "\n".join(warnings_for(ledger, description, parts)),
             "format_version": build.FORMAT_VERSION,
         }
         return cls(dataset)
@@ -98,7 +98,7 @@ class Scope(Stored):
         round_to : int, optional
             Decimal places. By default nothing is rounded.
         """
-        axes = self._context.axes
+        axes = self._description.axes
         if (size := len(self) * len(self.steps) * axes.points) > MAX_SUMMARY_ROWS:
             raise ValueError(
                 f"The summary would have about {size:,} rows; the limit is {MAX_SUMMARY_ROWS:,}. "
@@ -109,11 +109,11 @@ class Scope(Stored):
 
     def _summary(self, orders: Sequence[Order]) -> pd.DataFrame:
         """Terms recur from order to order, so each distinct one is tabulated once."""
-        ledger, context = self._ledger, self._context
+        ledger, description = self._ledger, self._description
         places: dict[tuple[Subset, ...], int] = {}
         rows = []
         for order in orders:
-            names, known = [context.name(block) for block in order], prefixes(order)
+            names, known = [description.name(block) for block in order], prefixes(order)
             for name, parts in zip(
                 [*names, RESIDUAL], [*pairwise(known), (known[-1],)], strict=True
             ):
@@ -122,7 +122,7 @@ class Scope(Stored):
         terms = [ledger.gain(*p) if len(p) == 2 else ledger.residual(*p) for p in places]
         columns = build.term_columns(terms, ledger.total, "variance")
         methods = np.array([max(ledger.methods[known] for known in p).label for p in places])
-        table = context.axes.dataset({k: (["term"], v[row_places]) for k, v in columns.items()})
+        table = description.axes.dataset({k: (["term"], v[row_places]) for k, v in columns.items()})
         table["method"] = ("term", methods[row_places])
         dims = list(table["variance"].dims)
         frame = table.to_dataframe(dims)[[*columns, "method"]].reset_index()
@@ -144,14 +144,14 @@ class Scope(Stored):
         return frozenset(map(self.steps.index, names))
 
     def _decomposition(self, order: Order) -> Decomposition:
-        return Decomposition(build.ordered(self._ledger, self._context, order, Variance()))
+        return Decomposition(build.ordered(self._ledger, self._description, order, Variance()))
 
     @cached_property
-    def _context(self) -> Context:
+    def _description(self) -> Description:
         own = {"target", "notes", "steps", "warnings", "format_version"}
         facts = {key: value for key, value in self.dataset.attrs.items() if key not in own}
         axes = Axes.of(self.dataset["total"])
-        return Context(self.target, self.steps, axes, tuple(self.notes), facts)
+        return Description(self.target, self.steps, axes, tuple(self.notes), facts)
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -184,7 +184,7 @@ class Scope(Stored):
             ]
             for order, terms in shown.groupby("order", sort=False)
         ]
-        points = self._context.axes.points
+        points = self._description.axes.points
         caption = f"Every row adds up to {number(float(self.dataset['total'].mean()))}"
         caption += f", on average over {points} points." if points > 1 else "."
         notes = ["'a > b' learns a and then b; 'a+b' learns both at once.", *self.notes]

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppv._results.context import Axes
+from ppv._results.description import Axes
 from ppv.models._checks import choice, numbers
 from ppv.models._data import load_data
 from ppv.models._glm.average import GLMAverage

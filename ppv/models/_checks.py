@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv._messages import suggestion
 
 

@@ -13,15 +13,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppv._estimators.conditioning import Method
-from ppv._estimators.estimate import Estimate
-from ppv._estimators.ledger import Ledger
-from ppv._estimators.orders import in_sequence, prefixes
-from ppv._estimators.variance import Variance
+from ppv._core.estimate import Estimate
+from ppv._core.ledger import Ledger, Method
+from ppv._core.orders import in_sequence, prefixes
+from ppv._inputs.steps import By, Steps
+from ppv._measures.variance import Variance
 from ppv._results import build
-from ppv._results.context import Axes, Context
 from ppv._results.decomposition import Decomposition
-from ppv._sources.steps import By, Steps
+from ppv._results.description import Axes, Description
 from ppv.models._checks import numbers, whole_numbers
 
 
@@ -280,10 +279,10 @@ def _closed_form(
     ledger = Ledger(
         exact.pop("mean"), exact.pop("floor"), exact, dict.fromkeys(exact, Method.EXACT)
     )
-    context = Context(
+    description = Description(
         "y",
         steps.names,
         Axes.of(arrays[0]),
         (f"The closed form of the {title} model.",),
     )
-    return ClosedForm(build.ordered(ledger, context, order, Variance()), _build=model)
+    return ClosedForm(build.ordered(ledger, description, order, Variance()), _build=model)

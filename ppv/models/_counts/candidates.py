@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 
 type Candidate = Callable[..., Any]
 

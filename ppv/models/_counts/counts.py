@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._checks import whole_numbers
 
 MAX_COUNT = 10**9

@@ -15,7 +15,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from ppv import __version__
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.counts import Counts
 from ppv.models._counts.mixing import Mixing
 

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ppv._api.decompose import decompose
-from ppv._estimators.estimate import Array
-from ppv._estimators.layout import Layout
+from ppv._core.estimate import Array
+from ppv._core.layout import Layout
+from ppv._inputs.request import Request
+from ppv._inputs.source import Source
+from ppv._inputs.steps import By
 from ppv._results.decomposition import Decomposition
 from ppv._results.display import Report, Reported, Table, number
 from ppv._results.intervals import checked_probability
-from ppv._sources.request import Request
-from ppv._sources.source import Source
-from ppv._sources.steps import By
 from ppv.models._checks import choice, numbers
 from ppv.models._counts.counts import Counts, checked_counts
 from ppv.models._counts.mixing import AtomicMixing, Mixing, NormalMixing

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from ppv._estimators.estimate import Array
-from ppv._estimators.layout import MIN_DRAWS, Layout
+from ppv._core.estimate import Array
+from ppv._core.layout import MIN_DRAWS, Layout
+from ppv._inputs.request import Seed
 from ppv._messages import listing, warn
-from ppv._sources.request import Seed
 from ppv.models._checks import whole_numbers
 from ppv.models._counts import lognormal
 from ppv.models._counts.counts import Counts

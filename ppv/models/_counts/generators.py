@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from ppv._estimators.estimate import Array
-from ppv._sources.request import Seed
+from ppv._core.estimate import Array
+from ppv._inputs.request import Seed
 from ppv.models._checks import choice, numbers, whole_numbers
 
 # Mixtures of normals, as (weights, means, sds), before they are standardised.

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp, softmax
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.priors import SigmaPrior
 
 # Points within so many nats of the highest are kept: for a normal, six sds either side.

@@ -12,13 +12,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
+from ppv._inputs.request import Seed
 from ppv._messages import ReliabilityWarning, track
 from ppv._results.build import FORMAT_VERSION
 from ppv._results.display import Report, Table, number, plus_minus
 from ppv._results.intervals import checked_probability
 from ppv._results.stored import Stored
-from ppv._sources.request import Seed
 from ppv.models._checks import choice, numbers, whole_numbers
 from ppv.models._counts.candidates import Candidate, checked_candidates, fit_candidate
 from ppv.models._counts.counts import checked_counts

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.counts import Counts
 from ppv.models._counts.jit import compiled, lean
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.datatree import simulate
 from ppv.models._counts.mixing import Mixing
 

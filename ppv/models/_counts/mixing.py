@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts import lognormal
 from ppv.models._counts.jit import compiled
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import erf, erfinv, gammaincc, gammainccinv
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._checks import numbers
 
 

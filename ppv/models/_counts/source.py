@@ -5,18 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppv._estimators.blocks import NO_EFFECTS, Block, Effects, HeldBlock, Moments
-from ppv._estimators.conditioning import Method
-from ppv._estimators.estimate import Array, Estimate
-from ppv._estimators.layout import Layout
-from ppv._estimators.ledger import Ledger
-from ppv._estimators.measure import Form, Measure
-from ppv._estimators.orders import Subset
-from ppv._estimators.plan import Given
-from ppv._results.context import Axes, Context
-from ppv._sources.request import ABOUT_DRAWS, Request
-from ppv._sources.source import DrawSource
-from ppv._sources.steps import Step
+from ppv._conditioning.plan import Given
+from ppv._core.blocks import NO_EFFECTS, Block, Effects, HeldBlock, Moments
+from ppv._core.estimate import Array, Estimate
+from ppv._core.layout import Layout
+from ppv._core.ledger import Ledger, Method
+from ppv._core.orders import Subset
+from ppv._inputs.request import ABOUT_DRAWS, Request
+from ppv._inputs.source import DrawSource
+from ppv._inputs.steps import Step
+from ppv._measures.measure import Form, Measure
+from ppv._results.description import Axes, Description
 from ppv.models._checks import choice
 from ppv.models._counts.datatree import simulate_pool
 from ppv.models._counts.misfit import variance_warnings
@@ -82,7 +81,7 @@ class CountSource(DrawSource):
         self.rates, self.mixing, self.layout, self.seed = rates, mixing, layout, seed
         self.outcomes = self._outcomes
         variance = (rates.mean + rates.between + rates.within).value.item()
-        self.context = Context(
+        self.description = Description(
             "y",
             self.steps.names,
             Axes(),

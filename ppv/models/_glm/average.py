@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppv._estimators.estimate import Array
-from ppv._estimators.measure import Form
-from ppv._results.context import Axes
-from ppv._sources.averages.average import ModelAverage
-from ppv._sources.averages.members import Tabulated
-from ppv._sources.request import Request
-from ppv._sources.source import Source
-from ppv._sources.steps import Steps
+from ppv._averages.average import ModelAverage
+from ppv._averages.members import Tabulated
+from ppv._core.estimate import Array
+from ppv._inputs.request import Request
+from ppv._inputs.source import Source
+from ppv._inputs.steps import Steps
+from ppv._measures.measure import Form
+from ppv._results.description import Axes
 from ppv.models._checks import choice
 from ppv.models._glm.design import (
     Design,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv._messages import listing, suggestion
 from ppv.models._checks import numbers
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._estimators.estimate import Array, Estimate
+from ppv._averages import weights as weighing
+from ppv._core.estimate import Array, Estimate
+from ppv._inputs.request import Seed
 from ppv._messages import listing, warn
-from ppv._results.context import Axes
-from ppv._sources.averages import weights as weighing
-from ppv._sources.request import Seed
+from ppv._results.description import Axes
 from ppv.models._checks import choice, numbers, whole_numbers
 from ppv.models._glm.average import GLMAverage, GLMs
 from ppv.models._glm.design import (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ppv._estimators.estimate import Array, Estimate
+from ppv._core.estimate import Array, Estimate
 from ppv._messages import listing
 from ppv.models._glm.design import Design, includes
 from ppv.models._glm.strength import over_g

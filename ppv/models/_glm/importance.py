@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from ppv._estimators.estimate import BATCHES, Array, Estimate
+from ppv._core.estimate import BATCHES, Array, Estimate
 from ppv._messages import track
 from ppv.models._glm.design import Design
 from ppv.models._glm.links import LINKS

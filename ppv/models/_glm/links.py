@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 
 # Linear predictors are clipped where their exponentials would overflow.
 LIMIT = 300.0

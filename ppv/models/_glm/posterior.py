@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._glm.links import Link
 
 CHUNK_SIZE = 2**16

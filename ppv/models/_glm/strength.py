@@ -11,7 +11,7 @@ by which the slopes shrink. The Zellner-Siow prior is g ~ InverseGamma(1/2, n/2)
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 
 # The grid ends where the integrand has fallen by about this many logs.
 DEPTH = 25

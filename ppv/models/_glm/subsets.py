@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._glm.design import Design, includes
 
 # A column with less than this fraction of its variance left repeats the earlier ones.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv._messages import track
 from ppv.models._counts.counts import Counts
 from ppv.models._counts.dp import sweep

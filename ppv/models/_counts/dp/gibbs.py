@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Clusters, Data, Hyperprior
 from ppv.models._counts.jit import compiled, inlined, lean
 

@@ -14,7 +14,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.dp.gibbs import fill_row
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Data
 from ppv.models._counts.jit import compiled, lean

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 
 MU, SIGMA, ALPHA = range(3)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from ppv._estimators.estimate import Array
+from ppv._core.estimate import Array
 from ppv.models._counts.dp import gibbs, moves
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior
 from ppv.models._counts.jit import compiled

@@ -1,0 +1,1 @@
+"""Conditional means from draws: by grouping, or by regression."""

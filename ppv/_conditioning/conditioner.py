@@ -1,0 +1,67 @@
+"""What every way of conditioning takes and returns."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ppv._core.blocks import NotFiniteError
+from ppv._core.estimate import Array, Estimate
+from ppv._core.layout import Layout
+from ppv._core.ledger import Method
+from ppv._diagnostics.doubts import Doubts
+
+
+class Tile:
+    """Draws of a few prediction points, centred so that an offset costs no precision."""
+
+    def __init__(self, values: Array, layout: Layout) -> None:
+        self.layout = layout
+        self.origin = values[layout.weights.argmax()].astype(float)
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.values = np.subtract(values, self.origin, order="C")
+            self.square_sums = layout.product_sums(self.values, self.values)
+        # Checked here, where it is free, and not by another pass over all the draws.
+        if not np.isfinite(self.square_sums).all():
+            raise NotFiniteError(
+                "The target's variance overflows. Rescale it, or decompose its log."
+            )
+        self.cell_sums: dict[object, Array] = {}
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Conditional means of a tile: from all draws, and with each draw's own fold left out."""
+
+    inside: Array
+    outside: Array
+    doubts: Doubts = field(default_factory=dict)
+
+
+class Conditioner(Protocol):
+    """Estimates conditional means given one set of variables.
+
+    The residual of `Fit.inside` is too small, and that of `Fit.outside` too large, by the same
+    factor. Their product estimates the conditional variance without bias, whatever the
+    autocorrelation within a fold.
+    """
+
+    method: Method
+
+    def fit(self, tile: Tile) -> Fit: ...
+
+    def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
+        """E Var(value | variables) for each point."""
+        ...
+
+
+class Determined:
+    """Conditioning on variables that are known to fix the value."""
+
+    method = Method.EXACT
+
+    def fit(self, tile: Tile) -> Fit:
+        return Fit(tile.values, tile.values)
+
+    def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
+        return Estimate.known(np.zeros(tile.values.shape[1])), {}

@@ -1,0 +1,1 @@
+"""The reasons not to trust an estimate, each beside its advice."""

@@ -1,0 +1,37 @@
+"""The doubts that an estimate can carry."""
+
+from enum import Enum
+
+from ppv._core.estimate import Array
+
+
+class Doubt(Enum):
+    """A reason not to trust an estimate. Its value says so, and what to do."""
+
+    MISFIT = (
+        "the regression on {known} misfits, so some of what it explains has moved to a later "
+        "term. Condition on a summary that drives the target (a named DataArray in `by`), or "
+        "draw more"
+    )
+    THIN_CELLS = (
+        "{known} has more cells than the draws support, so it may explain more or less than "
+        "shown. Merge rare levels, condition on fewer variables, or draw more"
+    )
+    TOO_WIDE = (
+        "{known} has more dimensions than the draws support. Condition on the elements that the "
+        "target depends on, or draw more"
+    )
+    HEAVY_TAILS = (
+        "a few draws supply most of the variance, which may be infinite; the errors are too "
+        "small. Decompose on a tamer scale (such as the log), tighten the prior, or draw more"
+    )
+    POOR_MIXING = (
+        "the chains, or parts of them, disagree about the prediction. Check R-hat, and sample "
+        "for longer; if the rows are not a chain, pass independent=True"
+    )
+    UNEVEN_WEIGHTS = (
+        "a few draws carry most of the weight. Check the Pareto k of the weights, or refit"
+    )
+
+
+type Doubts = dict[Doubt, Array]

@@ -1,1 +1,0 @@
-"""Estimators on plain arrays. Nothing here knows of labels, files or PyMC."""

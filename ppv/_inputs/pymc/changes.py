@@ -1,0 +1,402 @@
+"""How the levels that a prediction asks for relate to the fitted ones, axis by axis."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from pytensor.graph import ancestors
+
+from ppv._core.estimate import Array
+from ppv._inputs.labels import positions
+from ppv._inputs.pymc.axes import Axis
+from ppv._inputs.pymc.conditionals import GAUSSIAN, PROCESSES, has_nugget
+from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.new_data import NewData
+from ppv._inputs.pymc.operations import (
+    Tensor,
+    is_distribution,
+    is_row_number,
+    kind,
+    lookups,
+    operation,
+    uncopied,
+    value_inputs,
+)
+from ppv._inputs.pymc.parameters import Parameters
+from ppv._inputs.pymc.sequence import is_ordinal, steps_ahead
+from ppv._messages import listing, suggestion
+
+# Along these, a level follows the one before it. Along those, the order does not matter.
+SEQUENCES = {"CumOp", "Scan", "Convolve1d", "ARange", *PROCESSES}
+MATRICES = {"Dot", "Cholesky", "Solve", "SolveTriangular", "CholeskySolve", "MatrixInverse"}
+MAX_LINKED_LEVELS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """Some levels of an axis: their `places` among the fitted ones followed by the unseen.
+
+    `given` holds the position of each in the new data, or -1 if those are not to be used.
+    """
+
+    places: Array
+    given: Array
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+@dataclass(eq=False)
+class Change:
+    """One axis of the prediction. `places` is as in `Span`, for each level that is asked for.
+
+    Levels are `labelled` if the input says which they are. A `repeated` axis has new levels
+    in the place of the fitted ones, with the same data. Along a `stepwise` one, each level
+    builds on the last. `objection` says why the unseen levels cannot be taken to do so.
+    """
+
+    name: str
+    fitted: int
+    places: Array
+    labels: pd.Index | None = None
+    labelled: bool = False
+    repeated: bool = False
+    stepwise: bool = False
+    objection: str = ""
+
+    @cached_property
+    def unseen_count(self) -> int:
+        return max(int(self.places.max()) + 1 - self.fitted, 0)
+
+    @cached_property
+    def is_positional(self) -> bool:
+        """Whether these are just the fitted levels, in order."""
+        return np.array_equal(self.places, np.arange(self.fitted))
+
+    @cached_property
+    def is_numbered_in_order(self) -> bool:
+        """Whether each level has the same number among those asked for as among all."""
+        return np.array_equal(self.places, np.arange(len(self.places)))
+
+    @cached_property
+    def is_all_new(self) -> bool:
+        return bool(self.places.min() >= self.fitted)
+
+    @cached_property
+    def asked(self) -> Span:
+        return Span(self.places, np.arange(len(self.places)))
+
+    @cached_property
+    def kept(self) -> Span:
+        return self.asked if self.is_positional else self._span(np.arange(self.fitted))
+
+    @cached_property
+    def unseen(self) -> Span:
+        places = self.fitted + np.arange(self.unseen_count)
+        return self.asked if np.array_equal(places, self.places) else self._span(places)
+
+    @cached_property
+    def joined(self) -> Span:
+        if not self.unseen_count:
+            return self.kept
+        return self._span(np.arange(self.fitted + self.unseen_count))
+
+    @cached_property
+    def appended(self) -> Span:
+        """The fitted rows as they were, and then each that is asked for as one more."""
+        places = np.r_[np.arange(self.fitted), self.places]
+        return Span(places, np.r_[np.full(self.fitted, -1), self.asked.given])
+
+    def among_asked(self, places: Array) -> Array:
+        found = np.full(self.fitted + self.unseen_count, -1)
+        found[self.places[::-1]] = self.asked.given[::-1]
+        return found[places]
+
+    def _span(self, places: Array) -> Span:
+        return Span(places, self.among_asked(places))
+
+
+@dataclass
+class Changes:
+    """The axes that differ from the fit, and what is drawn anew.
+
+    `groups` holds the variables for which each entry of `new` stands. Those that are `whole`
+    are drawn at every level, and the others at the unseen ones. `rows` are the axes over which
+    a summary is a statistic of the fit. The trace lacks the free variables in `undrawn`.
+    """
+
+    target: str
+    undrawn: set[str]
+    by_axis: dict[Axis, Change] = field(default_factory=dict)
+    groups: dict[str, list[str]] = field(default_factory=dict)
+    whole: set[str] = field(default_factory=set)
+    rows: set[Axis] = field(default_factory=set)
+    outcome_axes: set[Axis] = field(default_factory=set)
+
+    @property
+    def new(self) -> set[str]:
+        return {name for members in self.groups.values() for name in members}
+
+
+class Planner:
+    """Works out the `Changes` for one target."""
+
+    def __init__(self, parameters: Parameters, data: NewData, target: str) -> None:
+        self.axes = axes = parameters.axes
+        self.graph, self.fitted, self.data = axes.graph, parameters.fitted, data
+        self.target, self.lengths, self.drawn = target, parameters.lengths, parameters.drawn
+        behind = set(ancestors([self.graph.variables[target]]))
+        self.tensors = [tensor for tensor in axes.tensors if tensor in behind]
+        self.outcome_axes = {
+            axis for name in (*self.graph.observations, target) for axis in self._of(name)
+        }
+
+    def changes(self, new: Sequence[str]) -> Changes:
+        undrawn = set(self.graph.free) - set(self.drawn)
+        found = Changes(self.target, undrawn, groups={name: self._members(name) for name in new})
+        renewed = self._renewed(found)
+        for axis in dict.fromkeys([*self.data.lengths, *renewed, *self._linked_outcomes()]):
+            if axis in self.lengths:
+                found.by_axis[axis] = self._change(axis, found.new if axis in renewed else None)
+                self._check_size(axis, found.by_axis[axis])
+        self._mark_repeated(found, renewed)
+        found.rows, found.outcome_axes = self._rows(found.by_axis), self.outcome_axes
+        return found
+
+    def _of(self, name: str) -> list[Axis]:
+        return [axis for axis in self.axes.of(self.graph.variables[name]) if axis is not None]
+
+    def _members(self, name: str) -> list[str]:
+        graph, members = self.graph, []
+        if name in graph.free or name in graph.observations:
+            return [name]
+        if name in self.axes.dims:
+            axis = self.axes.named(name)
+            members = self.axes.variables_on(axis) or [
+                own for own in graph.observations if axis in self._links(graph.variables[own])
+            ]
+            # An axis of length one broadcasts, and is known by its name alone.
+            members += [own for own in graph.free if name in graph.dims[own] and own not in members]
+            if (
+                len(members) > 1
+                and self.target in members
+                and is_forecast(graph, self.target, self.drawn)
+            ):
+                # Its own noise is the residual, as that of an observed variable is.
+                members.remove(self.target)
+        elif name in graph.variables:
+            roots = graph.roots([graph.variables[name]])
+            members = [own for own in roots if set(self._of(own)) & set(self._of(name))]
+        if not members:
+            dims = [dim for own in graph.free for dim in graph.dims[own] if dim]
+            raise ValueError(
+                f"`new` names {name!r}, which is neither a random variable nor the dimension of a "
+                f"free one. {suggestion(name, dict.fromkeys([*dims, *graph.free]))}"
+            )
+        return members
+
+    def _renewed(self, found: Changes) -> list[Axis]:
+        """The axes on which `new` asks for new levels. A variable without one is drawn whole."""
+        graph, renewed = self.graph, []
+        picked = {axis for axis, _ in self.axes.looked_up(self.tensors)}
+        linked = set().union(*map(self._links, self.tensors))
+        for name, members in found.groups.items():
+            for member in members:
+                own = self._of(member)
+                if member in graph.observations and name not in self.axes.dims:
+                    continue
+                is_added = (
+                    bool(graph.evidence) and member in graph.free and member not in graph.informed
+                )
+                if is_added and not any(
+                    axis in self.data.matched for axis in own if member in self.drawn
+                ):
+                    chosen = []
+                elif name in self.axes.dims:
+                    chosen = [axis for axis in own if axis == self.axes.named(name)]
+                else:
+                    resized = [
+                        a
+                        for a in own
+                        if self.data.lengths.get(a) not in (None, self.lengths.get(a))
+                    ]
+                    tiers = (self.data.matched, resized, picked, self.outcome_axes, linked)
+                    chosen = [axis for tier in tiers for axis in own if axis in tier]
+                if chosen and chosen[0] in self.lengths:
+                    renewed.append(chosen[0])
+                elif member in graph.free:
+                    found.whole.add(member)
+        return renewed
+
+    def _links(self, tensor: Tensor) -> set[Axis]:
+        tensor = uncopied(tensor)
+        if tensor.owner is None:
+            return set()
+        if is_distribution(tensor):
+            return set(self.axes.of(tensor)[tensor.ndim - tensor.owner.op.ndim_supp :]) - {None}
+        return self.axes.links(tensor)
+
+    def _operations_along(self, axis: Axis) -> set[str]:
+        """The operations that tie the levels of this axis together."""
+        found = {operation(t) for t in self.tensors if axis in self._links(t)}
+        stepwise = [t for t in self.tensors if operation(t) in SEQUENCES and not is_distribution(t)]
+        found |= {
+            operation(t) for t in stepwise if axis in self.axes.spans(t) - set(self.axes.of(t))
+        }
+        users = [t for t in self.tensors if not lookups(t) and not is_row_number(t)]
+        if not any(is_row_number(value) for t in users for value in value_inputs(t)):
+            # As a bare index, a row's number says nothing of its place in an order.
+            found.discard("ARange")
+        return found
+
+    def _linked_outcomes(self) -> list[Axis]:
+        """The rows of each marginal Gaussian process, which inform each other even if unchanged."""
+        outcomes = [self.graph.variables[name] for name in self.graph.observations]
+        return [
+            self.axes.of(rv)[0]
+            for rv in outcomes
+            if rv in self.tensors and kind(rv) in GAUSSIAN and rv.ndim == 1 and has_nugget(rv)
+        ]
+
+    def _change(self, axis: Axis, new: set[str] | None) -> Change:
+        """`new` holds the variables in `new`, if that asks for new levels on this axis."""
+        name, fitted = self.data.matched.get(axis) or self.axes.name(axis), self.lengths[axis]
+        count, labels = self.data.lengths.get(axis, fitted), self.data.labels.get(axis)
+        own = self.fitted.labels.get(name, pd.RangeIndex(self.fitted.lengths.get(name, fitted)))
+        if axis in self.data.matched and labels is not None and own.is_unique:
+            return self._labelled(axis, name, own, labels)
+        if count == fitted and new is None:
+            return Change(name, fitted, np.arange(count), labels)
+        if new and new.issuperset(self.axes.variables_on(axis)) and axis not in self.data.lengths:
+            count = min(count, self._levels_in_use(axis))
+        if self._goes_on(axis, count):
+            return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
+        stepwise = not self._operations_along(axis).isdisjoint(SEQUENCES)
+        objection = (
+            f"The model ties the levels of {name!r} together, and nothing says how those asked "
+            "for stand to the fitted ones. To go on from the fit, give later labels, as in "
+            f"new_data={{{name!r}: {_next_labels(own)}}}."
+        )
+        if not (latent := self.axes.variables_on(axis)):
+            objection += f" To start afresh, give the first labels of the fit, {listing(own, 2)}."
+        elif stepwise:
+            objection += (
+                f" To start afresh, pass new={name!r} and a trace without {listing(latent)}."
+            )
+        places = fitted + np.arange(count)
+        return Change(name, fitted, places, labels, stepwise=stepwise, objection=objection)
+
+    def _levels_in_use(self, axis: Axis) -> int:
+        """New levels that only a new index picks are needed up to its largest value."""
+        axes, graph, count = self.axes, self.graph, 0
+        indices = {index for _, index in axes.looked_up(self.tensors)}
+        if axis in self.outcome_axes or any(axis in axes.of(index) for index in indices):
+            return self.lengths[axis]
+        for tensor in self.tensors:
+            uses = any(axis in axes.of(value) for value in value_inputs(tensor))
+            if axis in self._links(tensor) or (uses and axis not in axes.of(tensor)):
+                picks = [index for own, index in axes.looked_up([tensor]) if own == axis]
+                name = graph.names.get(uncopied(picks[0], ["Cast"])) if picks else None
+                if name not in self.data.values:
+                    return self.lengths[axis]
+                count = max(count, int(self.data.values[name].max()) + 1)
+        return count or self.lengths[axis]
+
+    def _goes_on(self, axis: Axis, count: int) -> bool:
+        """Whether the data of linked rows are the fitted ones and then more."""
+        fitted, graph = self.lengths[axis], self.graph
+        given = [name for name in self.data.values if axis in self._of(name) and name in graph.data]
+        given = [
+            name
+            for name in given
+            if name not in self.fitted.lost
+            and graph.variables[name] in set(ancestors(self.tensors[-1:]))
+        ]
+        along = self._operations_along(axis)
+        if not self.axes.variables_on(axis):
+            along = along and SEQUENCES
+        if count <= fitted or not given or not along & (SEQUENCES | MATRICES | GAUSSIAN):
+            return False
+        olds = [graph.variables[name].get_value(borrow=True) for name in given]
+        return all(
+            np.array_equal(old, self.data.values[name][tuple(map(slice, old.shape))])
+            for name, old in zip(given, olds, strict=True)
+        )
+
+    def _labelled(self, axis: Axis, name: str, own: pd.Index, labels: pd.Index) -> Change:
+        if len(own) != self.lengths[axis] and axis in self.axes.shortened:
+            raise ValueError(
+                f"{name!r} labels the steps between the model's states. Give labels for the "
+                "states instead."
+            )
+        places = positions(labels, own)
+        along = self._operations_along(axis) - MATRICES - GAUSSIAN
+        stepwise = not along.isdisjoint(SEQUENCES)
+        change = Change(name, len(own), places, labels, labelled=True, stepwise=stepwise)
+        if (unseen := places < 0).any():
+            codes, later = pd.factorize(labels[unseen], use_na_sentinel=False)
+            ahead = np.arange(1, len(later) + 1)
+            if along:
+                try:
+                    counted = steps_ahead(own, later, name)
+                except ValueError as error:
+                    change.objection = str(error)
+                else:
+                    if stepwise or counted.max() == len(later):
+                        ahead = counted
+                    else:
+                        change.objection = (
+                            f"The model ties the levels of {name!r} together in order. Give every "
+                            "label from the last fitted one on, and select points with `coords`."
+                        )
+            places[unseen] = len(own) - 1 + ahead[codes]
+        return change
+
+    def _check_size(self, axis: Axis, change: Change) -> None:
+        """Conditioning factorises a matrix over all the levels, for every draw."""
+        size = change.fitted + change.unseen_count
+        is_dense = any(len(self.axes.places(tensor, axis)) > 1 for tensor in self.tensors)
+        if is_dense and size > MAX_LINKED_LEVELS:
+            raise ValueError(
+                f"The model links every level of {change.name!r} to every other, and there would "
+                f"be {size:,} with the fitted ones; the limit is {MAX_LINKED_LEVELS:,}. Ask for "
+                "fewer at a time, or use an approximation such as `pm.gp.HSGP`."
+            )
+
+    def _mark_repeated(self, found: Changes, renewed: Sequence[Axis]) -> None:
+        """With no other rows, `new` repeats the fitted design, data and all, in new groups."""
+        given = {self.graph.variables[name] for name in self.data.values}
+        indices = [index for _, index in self.axes.looked_up(self.tensors)]
+        same_rows = given.isdisjoint(ancestors(indices)) and all(
+            len(change.places) == change.fitted and (change.is_positional or not change.labelled)
+            for change in found.by_axis.values()
+        )
+        for axis in renewed:
+            change = found.by_axis[axis]
+            change.repeated = same_rows and not change.labelled and axis not in self.data.lengths
+
+    def _rows(self, by_axis: dict[Axis, Change]) -> set[Axis]:
+        rows = {axis for axis, change in by_axis.items() if not change.is_positional}
+        for name in self.data.values:
+            own = [axis for axis in self._of(name) if axis in by_axis]
+            if own and rows.isdisjoint(own):
+                outcome = [axis for axis in own if axis in self.outcome_axes]
+                plain = [axis for axis in outcome if not self.axes.variables_on(axis)]
+                named = [axis for axis in outcome if by_axis[axis].labelled]
+                rows.update(named if len(named) == 1 else plain or outcome or own[:1])
+        return rows
+
+
+def is_forecast(graph: Graph, name: str, drawn: Collection[str]) -> bool:
+    """Whether a variable is an outcome yet to be seen, and not a parameter."""
+    if name not in graph.free or name in graph.informed:
+        return False
+    return name not in drawn or bool(graph.informed and graph.parents(name))
+
+
+def _next_labels(own: pd.Index) -> str:
+    if own.dtype.kind in "iu":
+        return f"[{own[-1] + 1}, {own[-1] + 2}, ...]"
+    return "later_dates" if is_ordinal(own) else "later_labels"

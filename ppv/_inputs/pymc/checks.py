@@ -1,0 +1,224 @@
+"""That a prediction uses all that the user gave it, and no draws that have ceased to apply."""
+
+import numpy as np
+from pytensor.graph import ancestors
+
+from ppv._inputs.pymc.extension import IN_AN_INDEX, INDEXING, stale
+from ppv._inputs.pymc.new_data import NewData
+from ppv._inputs.pymc.operations import (
+    Tensor,
+    is_array,
+    is_random,
+    is_row_number,
+    random_parts,
+    uncopied,
+    value_ancestors,
+    value_inputs,
+)
+from ppv._inputs.pymc.prediction import Prediction
+from ppv._inputs.pymc.shapes import out_of_range
+from ppv._inputs.pymc.trees import is_tree_sum
+from ppv._messages import listing
+
+
+def check_indices(prediction: Prediction) -> None:
+    """NumPy would count a negative index from the end, and pandas marks an unknown label so."""
+    model, graph = prediction.model, prediction.graph
+    extension, target = model.extension, graph.variables[prediction.name]
+    stops = set(map(graph.variables.get, prediction.from_trace)) - {target}
+    # An index that is computed from the rows' own numbers holds no labels.
+    tensors = [t for t in value_ancestors(target, stops) if not model.axes.shifted(t)]
+    for _, index in model.axes.looked_up(tensors):
+        index = uncopied(index, ["Cast", "DimShuffle", "ScalarFromTensor"])
+        name = graph.names.get(index)
+        if not (
+            is_array(index) and extension.is_given(index) and extension.statistics.is_data(index)
+        ):
+            continue
+        if name in graph.data:
+            new, old = extension.data.values[name], index.get_value(borrow=True)
+        elif not index.ndim or is_row_number(index):
+            continue
+        else:
+            new, old = extension.evaluate(
+                [extension.value(index, {**model.asked, INDEXING: IN_AN_INDEX}), index]
+            )
+        if new.min() < 0 <= old.min():
+            raise out_of_range(
+                f"{repr(name) if name else 'one that the model computes'} holds {new.min()}"
+            )
+
+
+def check_not_given_away(prediction: Prediction) -> None:
+    """A placeholder for an outcome, if taken as its value, leaves nothing of it to predict."""
+    is_outcome = prediction.name in prediction.graph.observations
+    if (
+        prediction.model.held
+        and not is_outcome
+        and not prediction.values
+        and not random_parts(prediction.moments, ())
+    ):
+        raise ValueError(
+            f"{prediction.name!r} is fixed by the new values of {listing(prediction.model.held)}. "
+            "If those are placeholders, make them NaN or leave them out."
+        )
+
+
+def check_new(prediction: Prediction) -> None:
+    model = prediction.model
+    for name, members in prediction.changes.groups.items():
+        all_seen = any(
+            change.labelled and not change.unseen_count
+            for member in model.kept.intersection(members)
+            for _, change in model.extension.changed(prediction.graph.variables[member]).values()
+        )
+        if not all_seen and set(members).isdisjoint(prediction.redrawn):
+            raise ValueError(
+                f"`new` names {name!r}, but {prediction.name!r} uses no new level of it."
+            )
+
+
+def check_kept(prediction: Prediction, data: NewData) -> None:
+    """Raise unless the trace's draws still hold for the prediction."""
+    model, graph = prediction.model, prediction.graph
+    for name in prediction.from_trace:
+        rv = graph.variables[name]
+        if name in model.kept and not is_tree_sum(rv):
+            _check_prior_is_unchanged(prediction, name)
+    _check_rows(prediction, data)
+
+
+def _check_prior_is_unchanged(prediction: Prediction, name: str) -> None:
+    graph, extension = prediction.graph, prediction.model.extension
+    rv, stops = graph.variables[name], list(graph.names)
+    view = {**extension.asked, **{a: c.kept for a, c in extension.changed(rv).values()}}
+    changes = {*extension.given, *prediction.changes.new} - {name}
+    for value in _prior_arguments(rv, stops):
+        causes = changes & {graph.names.get(v) for v in ancestors([value], blockers=stops)}
+        if not causes:
+            continue
+        user = next(v for v in ancestors([rv]) if v.owner and value in v.owner.inputs)
+        now = extension.inputs(user, view)[user.owner.inputs.index(value)]
+        if not (
+            extension.agree(now, extension.fitted(value)) or extension.is_larger_inverse(value)
+        ):
+            dims = [c.name for _, c in extension.changed(rv).values()] or graph.dims[name] or [name]
+            raise ValueError(stale(name, causes, dims[0] or name))
+
+
+def _prior_arguments(tensor: Tensor, stops: list[Tensor]) -> list[Tensor]:
+    """What a variable's distribution, or each inside it, takes from the rest of the model."""
+    op, found = tensor.owner.op, []
+    has_size = getattr(op, "signature", None) and hasattr(op, "size_param")
+    size = op.size_param(tensor.owner) if has_size else None
+    for value in value_inputs(tensor):
+        if is_array(value) and value is not size:
+            inner = any(is_random(v) and v not in stops for v in ancestors([value], blockers=stops))
+            found += _prior_arguments(value, stops) if inner else [value]
+    return [value for value in found if value.dtype.startswith("float") or value.owner is None]
+
+
+def _check_rows(prediction: Prediction, data: NewData) -> None:
+    """Raise if an effect for each observation would be reused for other observations."""
+    model, graph = prediction.model, prediction.graph
+    rows = model.extension.changed(graph.variables[prediction.name]).values()
+    for own in (name for name in data.values if not _is_unchanged(prediction, name, data)):
+        if _is_dummy(prediction, own):
+            continue
+        shared = [(a, c) for a, c in rows if a in model.axes.of(graph.variables[own])]
+        latent = [
+            [
+                n
+                for n in model.axes.variables_on(axis)
+                if n in model.kept and n in prediction.from_trace and not change.labelled
+            ]
+            for axis, change in shared
+        ]
+        if shared and all(latent) and not prediction.changes.new.issuperset(latent[0]):
+            dim = shared[0][1].name
+            raise ValueError(
+                f"{latent[0][0]!r} has a value for each {dim!r}, and `new_data` changes those "
+                f"rows. For new ones pass new={dim!r}; for the same ones, give their labels "
+                f"as new_data[{dim!r}]."
+            )
+
+
+def check_used(prediction: Prediction, data: NewData) -> None:
+    """Raise if an entry of `new_data` would change nothing."""
+    model, graph, target = (
+        prediction.model,
+        prediction.graph,
+        prediction.graph.variables[prediction.name],
+    )
+    points = [points for _, points in prediction.parameters.trees.values()]
+    used = set(
+        ancestors([prediction.outcome, *points], blockers=[graph.variables[n] for n in graph.free])
+    )
+    upstream, by_value = set(ancestors([target])), value_ancestors(target)
+    # The predictors of a variable that is held come with it.
+    companions = set(ancestors([graph.variables[name] for name in model.held]))
+    idle = []
+    for name in sorted(data.explicit):
+        if name in data.values:
+            given, own = model.extension.given.get(name), graph.variables[name]
+            if given in used and np.isnan(np.sum(data.values[name])):
+                raise ValueError(
+                    f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows."
+                )
+            only_sizes = own in companions or (own in upstream and own not in by_value)
+            is_fine = (
+                given is None
+                or given in used
+                or only_sizes
+                or _is_dummy(prediction, name)
+                or _is_unchanged(prediction, name, data)
+            )
+        else:
+            axis = model.axes.named(name)
+            change = prediction.changes.by_axis.get(axis)
+            is_fine = (
+                change is None
+                or change.is_positional
+                or any(axis in model.axes.of(v) for v in upstream)
+            )
+        if not is_fine:
+            idle.append(name)
+    if idle:
+        raise ValueError(
+            f"{prediction.name!r} does not depend on the new {listing(idle)}, so that would change "
+            "nothing. Leave it out of `new_data`, or pass the data that the target is predicted "
+            "from. An observed variable that is named in `new` is simulated, and takes no value."
+        )
+
+
+def _is_dummy(prediction: Prediction, name: str) -> bool:
+    """Whether these data only stand in for the outcome that is predicted.
+
+    A Deterministic stands for the outcomes that are made from it.
+    """
+    graph = prediction.graph
+    target = graph.variables[prediction.name]
+    if prediction.name in graph.observations:
+        outcomes = [prediction.name]
+    else:
+        outcomes = [
+            n
+            for n in graph.observations
+            if n not in prediction.measured and graph.variables[n] not in ancestors([target])
+        ]
+    return name in outcomes or graph.variables[name] in ancestors(
+        [graph.observations[n] for n in outcomes]
+    )
+
+
+def _is_unchanged(prediction: Prediction, name: str, data: NewData) -> bool:
+    graph, extension = prediction.graph, prediction.model.extension
+    variable = graph.variables[name]
+    if name not in graph.data or not is_array(variable) or name in extension.lost:
+        return False
+    old = variable.get_value(borrow=True)
+    for place, (_, change) in extension.changed(variable).items():
+        if change.unseen_count:
+            return False
+        old = old.take(change.places, place)
+    return np.array_equal(old, data.values[name])

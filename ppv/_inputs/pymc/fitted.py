@@ -1,0 +1,208 @@
+"""What the model held when it was fitted, by the trace's record. `pm.set_data` may change it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, ancestors
+
+from ppv._core.estimate import Array
+from ppv._inputs.labels import arranged, as_index, is_numbering, positions
+from ppv._inputs.pymc.axes import AxisMap
+from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.operations import Tensor, is_distribution, uncopied
+from ppv._inputs.pymc.restoring import OVERWRITING_GROUPS, LostDataError, restored
+from ppv._inputs.pymc.statistics import Statistics
+from ppv._inputs.traces.trace import Trace
+
+SAMPLE_DIMS = ("chain", "draw", "sample")
+
+
+@dataclass
+class Fitted:
+    """`values` are the fitted ones of whatever the model now holds otherwise.
+
+    What it holds now is in `since`, in the form of `new_data`. Data are `lost` if the rows have
+    changed and the trace has no record of the fitted ones.
+    """
+
+    labels: dict[str, pd.Index]
+    lengths: dict[str, int]
+    values: dict[Tensor, Any] = field(default_factory=dict)
+    since: dict[str, Any] = field(default_factory=dict)
+    lost: set[str] = field(default_factory=set)
+
+
+def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisMap]:
+    """What has been set since the fit, and the model's graph from before that."""
+    fitted = _compared(model, trace, group)
+    axes = AxisMap(Graph.copy_of(model, fitted.values))
+    may_be_overwritten = group == "posterior" and trace.groups.keys() & set(OVERWRITING_GROUPS)
+    if not (may_be_overwritten and _needs_fitted_data(axes)):
+        return fitted, axes
+    try:
+        is_unchanged = restored(model, trace) is model
+    except LostDataError as error:
+        raise ValueError(
+            f"This prediction depends on the fitted data, but the trace {error}. Put the fitted "
+            "data back with `pm.set_data`, and pass the new ones as `new_data`. If it is the model "
+            "that has been edited, pass `idata.posterior` alone."
+        ) from None
+    if is_unchanged and fitted.since:
+        return recall_fit(model, replace(trace, groups={group: trace.groups[group]}), group)
+    return fitted, axes
+
+
+def _needs_fitted_data(axes: AxisMap) -> bool:
+    """Whether a row's prediction depends on more of the data than its own."""
+    graph = axes.graph
+    outcomes = [graph.variables[name] for name in graph.observations]
+    of_outcomes = {axis for rv in outcomes for axis in axes.of(rv)[:1]}
+    rows = of_outcomes & {axis for name in graph.data for axis in axes.of(graph.variables[name])}
+    rows.discard(None)
+    statistics, seen = Statistics(axes, rows, of_outcomes), set(ancestors(outcomes))
+    for tensor in (tensor for tensor in axes.tensors if tensor in seen and rows):
+        own = axes.of(tensor)
+        if tensor in graph.names and tensor not in outcomes and rows.intersection(own):
+            return True
+        if axes.links(tensor) & rows or (
+            is_distribution(tensor) and tensor.owner.op.ndim_supp and own[-1] in rows
+        ):
+            return True
+        if statistics.valued(tensor) - axes.spans(tensor) and tensor.dtype != "bool":
+            return True
+    return False
+
+
+def _compared(model: pm.Model, trace: Trace, group: str) -> Fitted:
+    labels = {dim: as_index(own) for dim, own in model.coords.items() if own is not None}
+    fitted = Fitted(labels, {dim: _length(length) for dim, length in model.dim_lengths.items()})
+    holders, records = _holders(model), _records(model, trace)
+    moved: dict[str, xr.DataArray] = {}
+    for name, record in records.items():
+        now = _held(holders[name])
+        if not _same(now, _in_order(record, labels).values):
+            fitted.since[name] = now
+            moved |= {dim: record[own] for dim, own in _dims(model, name, record)}
+    for rv in model.free_RVs:
+        if (drawn := trace.groups[group].get(rv.name)) is None:
+            continue
+        for dim, own in _dims(model, rv.name, drawn):
+            if dim == own and dim in labels and not _has_all(drawn[own], labels[dim]):
+                moved[dim] = drawn[own]
+
+    for dim, stored in moved.items():
+        _move(fitted, model, dim, stored)
+    for name, record in records.items():
+        if name in fitted.since:
+            fitted.values[holders[name]] = _in_order(record, fitted.labels).values
+    if fitted.since:
+        _add_companions(fitted, model, holders, records)
+    return fitted
+
+
+def _move(fitted: Fitted, model: pm.Model, dim: str, stored: xr.DataArray) -> None:
+    """Give a dimension its fitted labels, unless it has them all still."""
+    if dim in fitted.labels and not _has_all(stored, fitted.labels[dim]):
+        fitted.since[dim] = fitted.labels[dim]
+        fitted.labels[dim] = as_index(stored.to_index())
+    fitted.lengths[dim] = stored.size
+    if isinstance(model.dim_lengths[dim], SharedVariable):
+        fitted.values[model.dim_lengths[dim]] = stored.size
+
+
+def _add_companions(
+    fitted: Fitted, model: pm.Model, holders: dict[str, Tensor], records: dict[str, xr.DataArray]
+) -> None:
+    """Data that equal their record may still have been set anew, and some have no record."""
+    relabelled = not fitted.since.keys().isdisjoint(fitted.labels)
+    resized = any(
+        np.shape(fitted.since[n]) != records[n].shape for n in fitted.since.keys() & records
+    )
+    for name, holder in holders.items():
+        if name in fitted.since or not isinstance(holder, SharedVariable):
+            continue
+        if name not in records and (relabelled or resized):
+            fitted.lost.add(name)
+        # An index counts among the labels that the model has now.
+        if name in fitted.lost or (relabelled and holder.dtype.startswith(("int", "uint"))):
+            fitted.since[name] = _held(holder)
+
+
+def _holders(model: pm.Model) -> dict[str, Tensor]:
+    """The tensors that hold data, by the name that `new_data` has for each."""
+    found = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
+    for rv in model.observed_RVs:
+        if isinstance(model.rvs_to_values[rv], Constant):
+            found[rv.name] = model.rvs_to_values[rv]
+    return {name: holder for name, holder in found.items() if isinstance(_held(holder), np.ndarray)}
+
+
+def _records(model: pm.Model, trace: Trace) -> dict[str, xr.DataArray]:
+    stored = dict(trace.groups.get("constant_data", {}))
+    observed = trace.groups.get("observed_data", xr.Dataset())
+    for rv in model.observed_RVs:
+        holder = uncopied(model.rvs_to_values[rv], ["Cast"])
+        if rv.name in observed:
+            stored.setdefault(
+                rv.name if isinstance(holder, Constant) else holder.name, observed[rv.name]
+            )
+    found = {}
+    for name, holder in _holders(model).items():
+        if name in stored and stored[name].dtype.kind in "biuf":
+            # ArviZ stores a single number as a vector.
+            record = stored[name].squeeze(drop=True) if not holder.ndim else stored[name]
+            if record.ndim == holder.ndim:
+                found[name] = record
+    return found
+
+
+def _dims(model: pm.Model, name: str, stored: xr.DataArray) -> list[tuple[str, Any]]:
+    """Each named dimension of a variable, with what the trace calls it."""
+    own = [dim for dim in stored.dims if dim not in SAMPLE_DIMS]
+    dims = model.named_vars_to_dims.get(name) or ()
+    pairs = zip(dims, dims if set(own) == set(dims) else own, strict=False)
+    return [(dim, theirs) for dim, theirs in pairs if dim in model.dim_lengths]
+
+
+def _has_all(stored: xr.DataArray, labels: pd.Index) -> bool:
+    """Whether the trace has just these levels, in any order or by position alone."""
+    index = as_index(stored.to_index())
+    if len(index) != len(labels):
+        return False
+    by_position = is_numbering(index) and (labels.dtype.kind not in "iu" or not stored.coords)
+    return (
+        by_position
+        or stored.name not in stored.indexes
+        or bool((positions(labels, index) >= 0).all())
+    )
+
+
+def _in_order(record: xr.DataArray, labels: dict[str, pd.Index]) -> xr.DataArray:
+    for dim in record.indexes.keys() & labels.keys():
+        if len(labels[dim]) == record.sizes[dim]:
+            found = arranged(record, dim, labels[dim])
+            record = record if found is None else found
+    return record
+
+
+def _same(one: Array, other: Array) -> bool:
+    """Equal to single precision, in which some samplers store their data."""
+    return one.shape == other.shape and np.allclose(
+        one, other, rtol=2e-7 * (other.dtype == "float32"), atol=0, equal_nan=True
+    )
+
+
+def _held(holder: Tensor) -> Any:
+    value = holder.data if isinstance(holder, Constant) else holder.get_value(borrow=True)
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _length(length: Tensor) -> int:
+    if isinstance(length, SharedVariable):
+        return int(length.get_value())
+    return int(length.eval(mode="FAST_COMPILE"))

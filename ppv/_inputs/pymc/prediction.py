@@ -1,0 +1,165 @@
+"""What a target is made of: its moments, the parameters behind them, and what is drawn anew."""
+
+from collections import defaultdict
+from functools import cached_property, partial
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import ancestors
+
+from ppv._core.estimate import Array
+from ppv._inputs.pymc import likelihood
+from ppv._inputs.pymc.changes import Changes, is_forecast
+from ppv._inputs.pymc.families import Pair
+from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.measurements import Measurement, posterior
+from ppv._inputs.pymc.new_data import NewData
+from ppv._inputs.pymc.noises import owner
+from ppv._inputs.pymc.operations import Tensor, random_parts, uncopied
+from ppv._inputs.pymc.parameters import Parameters
+from ppv._inputs.pymc.redrawing import Redrawing
+from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._measures.measure import Form
+from ppv._messages import listing
+
+
+class Prediction:
+    """The target's `outcome`, and its `moments` given the parameters and what is still random.
+
+    `arguments` are the model's own graphs from which the moments follow, and `drivers` those that
+    fix the mean. `measured` names the observed variables that inform a new latent one. In the
+    `form` of probabilities, those are the mean. `joint` asks for the elements' covariances.
+    """
+
+    def __init__(
+        self,
+        changes: Changes,
+        data: NewData,
+        parameters: Parameters,
+        *,
+        form: Form,
+        joint: bool,
+    ) -> None:
+        self.name, self.changes, self.parameters = changes.target, changes, parameters
+        self.graph = graph = parameters.graph
+        self.model = Redrawing(changes, data, parameters)
+        target = graph.variables[self.name]
+        is_outcome = self.name in graph.observations or (
+            is_forecast(graph, self.name, parameters.drawn) and self.name not in changes.new
+        )
+        outcome = self.model.simulated(self.name) if is_outcome else self.model.value(target)
+        self.measured: list[str] = []
+        self.inform = Rewriter(self._posteriors(outcome))
+        [self.outcome] = self.inform([outcome])
+
+        is_open = is_outcome and self.name not in changes.new
+        exact: Pair | None
+        if form is Form.PROBABILITIES:
+            exact = self._probabilities(is_open)
+        else:
+            self._check_is_quantity(target)
+            exact = likelihood.moments(self.outcome) if is_open else None
+            exact = None if exact and joint and likelihood.is_multivariate(self.outcome) else exact
+        self.moments = exact or (pt.cast(self.outcome, "float64"), pt.zeros((1,) * target.ndim))
+        self.arguments = likelihood.arguments(self.outcome) if exact else [self.outcome]
+        centre = likelihood.location(self.outcome) if exact else None
+        self.drivers = [self.moments[0] if centre is None else centre]
+        self.values = parameters.require(self.moments)
+
+    @cached_property
+    def from_trace(self) -> list[str]:
+        return list(dict.fromkeys(self.parameters.behind(self.moments).values()))
+
+    @cached_property
+    def redrawn(self) -> list[str]:
+        """The variables in `new` of which something is drawn."""
+        owners = set(map(owner, random_parts(self.moments, self.values)))
+        return [name for name in self.graph.variables if name in owners]
+
+    def value(self, tensor: Tensor) -> Tensor:
+        """Any tensor of the model, as it is in this prediction."""
+        return self.inform([self.model.value(tensor)])[0]
+
+    def _probabilities(self, is_open: bool) -> tuple[Tensor, Tensor]:
+        found = likelihood.probabilities(self.outcome) if is_open else None
+        if found is None:
+            raise ValueError(
+                f"{self.name!r} is not a Bernoulli, categorical or ordinal variable, so it has no "
+                "class probabilities. Use `ppv.decompose` for a numeric outcome."
+            )
+        return found, pt.zeros((1,) * found.ndim)
+
+    def _check_is_quantity(self, target: Tensor) -> None:
+        name = self.name
+        if target.owner is None or name not in (*self.graph.free, *self.graph.observations):
+            return
+        if likelihood.is_circular(target) or self.graph.constraints.get(name) == "circular":
+            raise ValueError(
+                f"{name!r} is an angle, whose variance depends on where the circle is cut. Add "
+                f"`pm.Deterministic('arrow', pt.stack([pt.cos({name}), pt.sin({name})]))` to the "
+                "model, and decompose that: its two variances add up to a circular one."
+            )
+        if likelihood.is_nominal(target):
+            [p] = likelihood.arguments(target)[-1:]
+            if self.parameters.evaluate([p])[0].shape[-1] > 2:
+                raise ValueError(
+                    f"{name!r} is a nominal outcome, so the variance of its codes means nothing. "
+                    "Use `ppv.decompose_entropy`. If each class has a value, add "
+                    f"`pm.Deterministic('value', pt.as_tensor(values)[{name}])` to the model, and "
+                    "decompose that."
+                )
+
+    def _posteriors(self, outcome: Tensor) -> dict[Tensor, Tensor]:
+        """What stands for each new latent variable of which `new_data` gives a measurement."""
+        graph, model = self.graph, self.model
+        given = [graph.variables[name] for name in graph.free]
+        swaps = {tensor: tensor for tensor in given}
+        upstream = set(ancestors([graph.variables[self.name]]))
+        latent = {graph.variables[name] for name in self.changes.new} & upstream
+        used, by_latent = set(random_parts([outcome], given)), defaultdict(list)
+        for name in graph.observations:
+            rv = graph.variables[name]
+            if name == self.name or name in self.changes.new or not model.is_held(name):
+                continue
+            if latent.isdisjoint(ancestors([rv])) and graph.variables[self.name] not in ancestors(
+                [rv]
+            ):
+                continue
+            found = Measurement(
+                name,
+                uncopied(model.drawn(rv, model.asked)),
+                model.observation(name),
+                self._old(name),
+            )
+            for part in used.intersection(found.latents(given)):
+                by_latent[part].append(found)
+        for part, measurements in by_latent.items():
+            swaps[part] = posterior(part, measurements, given, self.parameters.evaluate)
+            self.measured += [measurement.name for measurement in measurements]
+        return swaps
+
+    def _old(self, name: str) -> Array:
+        """Which of the values that `new_data` gives an observed variable are the fitted ones."""
+        rv, extension = self.graph.variables[name], self.model.extension
+        fitted = partial(extension.fitted, rv)
+        cycled = extension.stitched(rv, extension.asked, fitted, None, range(rv.ndim))
+        new, old = self.parameters.evaluate([self.model.observation(name), cycled])
+        if np.isnan(new).any():
+            raise ValueError(
+                f"The new values of {name!r} include NaN. Fill them, or drop those rows."
+            )
+        same = new == old if new.shape == old.shape else np.zeros(new.shape, dtype=bool)
+        for place, (_, change) in extension.changed(rv).items():
+            same = same & np.expand_dims(
+                change.places < change.fitted, tuple(range(1, rv.ndim - place))
+            )
+        return same
+
+
+def only_outcome(graph: Graph) -> str:
+    if len(graph.observations) != 1:
+        raise ValueError(
+            f"The model has {len(graph.observations)} observed variables, so name the target. "
+            f"Available: {listing(graph.observations or graph.variables)}."
+        )
+    return next(iter(graph.observations))

@@ -1,0 +1,207 @@
+"""Nested simulation, for whatever cannot be integrated."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator, SeedSequence
+from pymc.pytensorf import compile as compile_random
+from pytensor.graph import Apply
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
+
+from ppv._core.blocks import NO_EFFECTS, Effects, Layers, Moments
+from ppv._core.estimate import Array
+from ppv._inputs.pymc.dependence import Dependence
+from ppv._inputs.pymc.evaluation import NUMPY, Batched
+from ppv._inputs.pymc.families import parameters
+from ppv._inputs.pymc.noises import Quantile, has_noise_form, owner
+from ppv._inputs.pymc.operations import Tensor, generators, is_array, kind
+from ppv._inputs.pymc.points import Evaluator, Points, check_moments
+from ppv._inputs.pymc.rewriting import generator
+from ppv._messages import track
+
+REPLICATES = 32
+# With few draws there is time for more replicates: up to so many in all, on so many values.
+AMPLE_REPLICATES, AMPLE_VALUES = 2**17, 2**24
+MAX_VALUES = 50_000_000
+
+type Values = dict[Tensor, Array]
+
+
+class Simulation:
+    """Draws the `sources` of a mean and a variance forward from each posterior draw."""
+
+    def __init__(
+        self,
+        name: str,
+        moments: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        points: Points,
+        values: Mapping[Tensor, Array],
+        dependence: Dependence,
+        draws: int,
+        seed: SeedSequence,
+        progressbar: bool,
+    ) -> None:
+        if draws * points.width > MAX_VALUES:
+            raise ValueError(
+                f"{name!r} must be simulated, and {draws:,} draws at {points.width:,} points "
+                f"exceed the limit of {MAX_VALUES:,} values. Select fewer points or draws with "
+                "`coords`."
+            )
+        self.name, self.points, self.values, self.draws = name, points, values, draws
+        self.evaluate = Evaluator(moments, list(values), sources, points, draws, dependence.sizes)
+        self.seed, self.progressbar = seed, progressbar
+        self._done: dict[tuple[object, Effects], Moments] = {}
+        self.stages: list[Stage] = []
+        for node in toposort(sources, blockers=values):
+            if generators(node):
+                earlier = [value for stage in self.stages for value in stage.outputs]
+                self.stages.append(Stage(node, list(values), earlier, dependence))
+        largest = max(max(dependence.sizes[1], default=1), points.width)
+        ample = min(AMPLE_REPLICATES, AMPLE_VALUES // largest) // draws
+        is_quick = all(stage.is_vectorised for stage in self.stages)
+        self.replicates = max(REPLICATES, ample if is_quick else 0)
+
+    @cached_property
+    def sampled(self) -> Values:
+        """One value of each source for each draw, which it takes wherever it is known."""
+        rng, runs = np.random.default_rng(self.seed), self.evaluate.rows(self.points, 1, self.draws)
+        drawn = [self._drawn(rows, 1, NO_EFFECTS, rng) for rows in runs]
+        sources = [source for stage in self.stages for source in stage.outputs]
+        return {source: np.concatenate([run[source] for run in drawn]) for source in sources}
+
+    def layers(self, block: Points, wanted: frozenset[Effects], seed: SeedSequence) -> Layers:
+        """Each is kept, since `assess` asks for it again and again."""
+        key = (block.width, seed.spawn_key)
+        for known in wanted:
+            if (key, known) not in self._done:
+                self._done[key, known] = self._moments(block, known, seed)
+        return {known: self._done[key, known] for known in wanted}
+
+    def outcomes(self, repeats: int, seed: SeedSequence) -> Array:
+        """The simulated means, with shape (draw, repeat, point)."""
+        found = np.empty((self.draws, repeats, self.points.width))
+        for rows, (means, *_) in self._runs(self.points, repeats, NO_EFFECTS, seed):
+            found[rows] = means
+        return found
+
+    def _moments(self, block: Points, known: Effects, seed: SeedSequence) -> Moments:
+        """Moments given each draw and the `known` effects.
+
+        The mean of a few replicates is noisy; how noisy is passed on, so that the estimator can
+        take it out again.
+        """
+        is_open = any(owner(stage.outputs[0]) not in known for stage in self.stages)
+        replicates = self.replicates if is_open else 1
+        mean, var, noise = np.zeros((3, self.draws, block.width))
+        infinite, undefined = np.zeros((2, block.width), dtype=bool)
+        for rows, (means, variances, *missing) in self._runs(block, replicates, known, seed):
+            infinite, undefined = infinite | missing[0], undefined | missing[1]
+            spread = means.var(axis=1, ddof=1) if means.shape[1] > 1 else 0
+            mean[rows], var[rows] = means.mean(axis=1), variances.mean(axis=1) + spread
+            noise[rows] = spread / replicates
+        return Moments(mean, var, noise=noise, infinite=infinite, undefined=undefined)
+
+    def _runs(
+        self, block: Points, replicates: int, known: Effects, seed: SeedSequence
+    ) -> Iterator[tuple[slice, tuple[Array, Array, Array, Array]]]:
+        rng, runs = np.random.default_rng(seed), self.evaluate.rows(block, replicates, self.draws)
+        for rows in track(runs, len(runs), "Simulating", self.progressbar):
+            found = self.evaluate(self._drawn(rows, replicates, known, rng), block)
+            yield rows, check_moments(*found, self.name)
+
+    def _drawn(self, rows: slice, replicates: int, known: Effects, rng: Generator) -> Values:
+        values = {tensor: draws[rows] for tensor, draws in self.values.items()}
+        size = (rows.stop - rows.start, replicates)
+        for stage in self.stages:
+            if owner(stage.outputs[0]) in known:
+                drawn = [self.sampled[output][rows] for output in stage.outputs]
+            else:
+                drawn = stage(values, size, rng)
+            for output, value in zip(stage.outputs, drawn, strict=True):
+                values[output] = np.broadcast_to(value, (*size, *value.shape[2:]))
+        return values
+
+
+class Stage:
+    """Draws one random operation, given the parameters and the `earlier` random parts."""
+
+    def __init__(
+        self,
+        node: Apply,
+        given: Sequence[Tensor],
+        earlier: Sequence[Tensor],
+        dependence: Dependence,
+    ) -> None:
+        self.node, self.outputs = node, list(filter(is_array, node.outputs))
+        rv = self.outputs[0]
+        self.shape = dependence.values[rv].shape
+        # A user's own sampler need not broadcast, so it is called for one draw at a time.
+        is_standard = isinstance(node.op, RandomVariable) and bool(kind(rv))
+        self.is_vectorised = is_standard or has_noise_form(rv)
+        if self.is_vectorised:
+            inputs = node.op.dist_params(node) if is_standard else parameters(rv)
+        else:
+            inputs = [
+                v for v in dict.fromkeys(node.inputs) if is_array(v) and v in dependence.varying
+            ]
+        self.fixed = {
+            v: v.type.make_constant(dependence.values[v]) for v in node.inputs if is_array(v)
+        }
+        self.inputs, self.arguments = inputs, Batched(inputs, given, earlier)
+
+    def __call__(self, values: Values, size: tuple[int, int], rng: Generator) -> list[Array]:
+        op, rv, arguments = self.node.op, self.outputs[0], self.arguments(values)
+        if not self.is_vectorised:
+            return self._one_by_one(arguments, size, rng)
+        batch = self.shape[: rv.ndim - op.ndim_supp]
+        arguments = [
+            np.expand_dims(value, tuple(range(2, 4 + len(batch) + core - value.ndim)))
+            for value, core in zip(arguments, op.ndims_params, strict=True)
+        ]
+        if not isinstance(op, RandomVariable):
+            return [Quantile(kind(rv))(rng.normal(size=(*size, *batch)), *arguments)]
+        try:
+            drawn = op.rng_fn(rng, *arguments, (*size, *batch))
+        except ValueError as error:
+            raise ValueError(
+                f"At some draws a {kind(rv).removesuffix('RV')} distribution has parameters out of "
+                f"range ({error}). Check `new_data` and the model's link function."
+            ) from error
+        return [np.asarray(drawn, dtype=rv.dtype)]
+
+    def _one_by_one(
+        self, arguments: Sequence[Array], size: tuple[int, int], rng: Generator
+    ) -> list[Array]:
+        arguments = [np.broadcast_to(value, (*size, *value.shape[2:])) for value in arguments]
+        own = [v for v in self._compiled.get_shared() if isinstance(v.type, RandomType)]
+        for shared, child in zip(
+            own, map(np.random.default_rng, rng.integers(2**63, size=len(own))), strict=True
+        ):
+            shared.set_value(child)
+        draws = [
+            self._compiled(*(np.array(value[at]) for value in arguments)) for at in np.ndindex(size)
+        ]
+        return [
+            np.reshape(parts, (*size, *np.shape(parts[0]))) for parts in zip(*draws, strict=True)
+        ]
+
+    @cached_property
+    def _compiled(self) -> Any:
+        swaps = {value: value.type() for value in self.inputs}
+        inputs = [
+            generator() if v in generators(self.node) else swaps.get(v, self.fixed.get(v, v))
+            for v in self.node.inputs
+        ]
+        outputs = self.node.clone_with_new_inputs(inputs).outputs
+        return compile_random(
+            list(swaps.values()),
+            list(filter(is_array, outputs)),
+            mode=NUMPY if isinstance(self.node.op, RandomVariable) else None,
+            on_unused_input="ignore",
+            trust_input=True,
+        )

@@ -1,0 +1,159 @@
+"""A trace together with its PyMC model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from math import prod
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ppv._conditioning.plan import Given
+from ppv._conditioning.variables import Variable
+from ppv._core.blocks import Block, Effects, HeldBlock
+from ppv._core.estimate import Array
+from ppv._core.ledger import Ledger
+from ppv._core.orders import Subset
+from ppv._inputs.pymc import checks, report
+from ppv._inputs.pymc.changes import Planner
+from ppv._inputs.pymc.engine import Engine, Randomness
+from ppv._inputs.pymc.fitted import recall_fit
+from ppv._inputs.pymc.learning import Learning
+from ppv._inputs.pymc.new_data import read_new_data
+from ppv._inputs.pymc.parameters import Parameters
+from ppv._inputs.pymc.points import Points
+from ppv._inputs.pymc.prediction import Prediction, only_outcome
+from ppv._inputs.pymc.simulation import MAX_VALUES
+from ppv._inputs.request import Request
+from ppv._inputs.source import DrawSource
+from ppv._inputs.steps import Step
+from ppv._inputs.traces.draws import Draws, select
+from ppv._inputs.traces.source import find_weights
+from ppv._inputs.traces.trace import Trace
+from ppv._measures.measure import Measure
+from ppv._messages import listing, track
+from ppv._results.description import Description
+
+# Outcomes simulated for predictive quantiles, over all draws.
+QUANTILE_OUTCOMES = 20_000
+MAX_COHORTS = 1000
+
+
+class ModelSource(DrawSource):
+    """Validates a request against a trace and its model, and offers their draws."""
+
+    def __init__(self, trace: Trace, model: pm.Model, request: Request) -> None:
+        request.refuse(
+            ["mean", "sd", "var"], "is not needed with `model`, which gives the moments."
+        )
+        if not isinstance(request.target, str | None):
+            raise TypeError("With `model`, the target is the name of one of its variables.")
+        self.trace, self.request = trace, request
+        self.group = trace.target_groups(trace.parameter_group(request.group))[0]
+        drawn = {name: self._array(name) for name in trace.names(self.group)}
+        fitted, axes = recall_fit(model, trace, self.group)
+        graph = axes.graph
+        target = request.target or only_outcome(graph)
+        data, coords = read_new_data(axes, fitted, request.new_data, request.coords or {})
+
+        behind = graph.roots([graph.find(target, "The target")], through=graph.free)
+        template = self._array(next((name for name in [*behind, *drawn] if name in drawn), ""))
+        weights = find_weights(trace, request, [self.group], template)
+        of_draws = Draws(template, request.sample_dims).labels.keys()
+        template = select(template, {dim: coords.pop(dim) for dim in of_draws & coords.keys()})
+        self.sample = Draws(template, request.sample_dims)
+        self.layout = self.sample.layout(weights)
+
+        parameters = Parameters(axes, fitted, drawn, self.sample)
+        parameters.changed = data.values
+        changes = Planner(parameters, data, target).changes(request.new_names)
+        self.prediction = prediction = Prediction(
+            changes, data, parameters, form=request.form, joint=request.contrast is not None
+        )
+        checks.check_indices(prediction)
+        checks.check_not_given_away(prediction)
+        randomness = Randomness(prediction, prediction.moments)
+        checks.check_new(prediction)
+        checks.check_kept(prediction, data)
+        # In an average, an entry that one model has no use for may serve another.
+        if not request.factors:
+            checks.check_used(prediction, data)
+
+        labelled, classes = report.target_axes(prediction, randomness)
+        self.points = Points.of(labelled, coords, request.contrast, classes)
+        self.classes, self.parameters = prod(classes), prediction.from_trace
+        rng = np.random.default_rng(request.random_seed)
+        self.engine = Engine(
+            prediction, randomness, self.points, self.sample.size, rng, request.progressbar
+        )
+        self.steps, self.method = request.steps([..., *request.new_names]), self.engine.method
+        self.learning = Learning(self.engine, self.steps, self._stored, self.classes)
+        self.description, self.outcomes = self._description(), self._outcomes
+
+    def reveal(self, step: Step) -> Given:
+        return self.learning.reveal(step)
+
+    def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
+        return self.engine.blocks(effects, self.classes)
+
+    def allows(self, known: Subset) -> bool:
+        return not self.learning.objection(self.steps.merged(known))
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        """Points that depend on different new levels are conditioned cohort by cohort."""
+        cohorts = self.learning.cohorts([self.steps.learned(s, self.parameters) for s in wanted])
+        if len(cohorts) < 2:
+            return super().ledgers(wanted, measure)
+        if len(cohorts) > MAX_COHORTS or self.sample.size * self.points.width > MAX_VALUES:
+            raise ValueError(
+                f"New levels that are learned before the parameters need a regression for each of "
+                f"{len(cohorts):,} sets of {self.points.width:,} points; the limits are "
+                f"{MAX_COHORTS:,} sets and {MAX_VALUES:,} values. Select fewer points with "
+                "`coords`, or put `...` first in `by`."
+            )
+
+        @cache
+        def read(effects: frozenset[Effects]) -> list[HeldBlock]:
+            return [HeldBlock(block.width, block.read()) for block in self.blocks(effects)]
+
+        def blocks_of(points: Array, effects: frozenset[Effects]) -> list[Block]:
+            start, found = 0, list[Block]()
+            for block in read(effects):
+                if len(own := points[(start <= points) & (points < start + block.width)] - start):
+                    layers = {known: part.columns(own) for known, part in block.layers.items()}
+                    found.append(HeldBlock(len(own), layers))
+                start += block.width
+            return found
+
+        ledgers = []
+        for points in track(cohorts, len(cohorts), "Conditioning", self.request.progressbar):
+            reveal = partial(self.learning.reveal, point=points[0])
+            ledgers.append(self.estimate(wanted, measure, reveal, partial(blocks_of, points)))
+        order = np.argsort(np.concatenate(cohorts)[:: self.classes])
+        return [Ledger.concatenate(ledgers).arranged(order)]
+
+    def _description(self) -> Description:
+        prediction, contrast, axes = self.prediction, self.points.contrast, self.points.axes
+        notes, facts = report.notes(prediction)
+        origin = (
+            f"From the model and {self.sample.size} draws of {listing(prediction.from_trace)} in "
+            f"the group {self.group!r}."
+        )
+        return Description(
+            prediction.name,
+            self.steps.names,
+            axes,
+            (origin, *self.sample.notes, *notes, *([contrast.description] if contrast else [])),
+            {"group": self.group, **facts},
+        )
+
+    def _array(self, name: str) -> xr.DataArray:
+        return self.trace.find(name, [self.group], "The model")[0]
+
+    def _stored(self, given: str | xr.DataArray) -> Variable:
+        if isinstance(given, str):
+            return self.sample.variable(self.trace.find(given, [self.group], "`by`")[0], given)
+        return self.sample.variable(given, str(given.name))
+
+    def _outcomes(self) -> Iterator[tuple[Array, Array]]:
+        return self.weighted([self.engine.outcomes(-(-QUANTILE_OUTCOMES // self.sample.size))])

@@ -1,0 +1,100 @@
+"""A request that has been checked against its input, and can be estimated."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import batched
+from operator import or_
+
+import numpy as np
+
+from ppv._conditioning.plan import Given, Plan
+from ppv._core.blocks import Block, Effects, Outcomes
+from ppv._core.estimate import Array
+from ppv._core.layout import Layout
+from ppv._core.ledger import Ledger, Method
+from ppv._core.orders import NOTHING, Subset
+from ppv._core.running import run
+from ppv._inputs.request import Request
+from ppv._inputs.steps import Step, Steps
+from ppv._measures.measure import Measure
+from ppv._messages import track
+from ppv._results.description import Description
+
+# Each regression holds its bases, so only so many are alive at once.
+SUBSETS_PER_PASS = 32
+
+
+class Source(ABC):
+    """`outcomes` gives weighted predictive draws, if there are any.
+
+    `factor_steps` are the steps that choose among the models of an average.
+    """
+
+    description: Description
+    outcomes: Outcomes | None = None
+    factor_steps: Subset = NOTHING
+
+    @abstractmethod
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        """What these sets of steps leave, for consecutive runs of prediction points."""
+
+    def ledger(self, wanted: Sequence[Subset], measure: Measure) -> Ledger:
+        return Ledger.concatenate(list(self.ledgers(wanted, measure)))
+
+    def allows(self, known: Subset) -> bool:
+        """Whether these steps can be known without the others."""
+        return True
+
+    def reweighted(self, rng: np.random.Generator) -> Sequence["Source"]:
+        """An average under other weights that are just as plausible."""
+        return ()
+
+
+class DrawSource(Source):
+    """An input with draws. `parameters` names those for which `...` may stand."""
+
+    request: Request
+    steps: Steps
+    layout: Layout
+    parameters: Sequence[str]
+    method = Method.EXACT
+    classes = 1
+
+    @abstractmethod
+    def reveal(self, step: Step) -> Given:
+        """What learning all of `step` tells about the outcome."""
+
+    @abstractmethod
+    def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
+        """The prediction points, with a layer for each of these sets of new effects."""
+
+    def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        yield self.estimate(wanted, measure, self.reveal, self.blocks)
+
+    def plan(self, wanted: Sequence[Subset], reveal: Callable[[Step], Given]) -> Plan:
+        given = {known: reveal(self.steps.learned(known, self.parameters)) for known in wanted}
+        return Plan(self.layout, {NOTHING: Given(), **given}, self.method, self.classes)
+
+    def estimate(
+        self,
+        wanted: Sequence[Subset],
+        measure: Measure,
+        reveal: Callable[[Step], Given],
+        blocks: Callable[[frozenset[Effects]], Sequence[Block]],
+    ) -> Ledger:
+        passes = list(batched([s for s in dict.fromkeys(wanted) if s], SUBSETS_PER_PASS)) or [()]
+        show, ledgers = self.request.progressbar, []
+        for subsets in track(passes, len(passes), "Conditioning", show):
+            plan = self.plan(subsets, reveal)
+            plan.conditioners  # noqa: B018 - made once, before the threads that share them
+            own = blocks(frozenset(given.effects for given in plan.given.values()))
+            estimator = partial(measure.left, plan=plan)
+            ledgers.append(run(own, estimator, measure.tile_width(plan), show))
+        return reduce(or_, ledgers)
+
+    def weighted(self, blocks: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
+        """Outcomes with shape (draw, repeat, point), in the form of `Outcomes`."""
+        for block in blocks:
+            weights = np.repeat(self.layout.weights, block.shape[1]) / block.shape[1]
+            yield block.reshape(len(weights), -1), weights

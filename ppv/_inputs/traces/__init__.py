@@ -1,0 +1,1 @@
+"""Traces and tables of draws, from any sampler."""

@@ -1,0 +1,148 @@
+"""The variance that each set of steps leaves unexplained."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ppv._conditioning.conditioner import Tile
+from ppv._conditioning.grouping import Grouping
+from ppv._conditioning.plan import Plan
+from ppv._core.blocks import CHUNK_SIZE, NO_EFFECTS, Layers, Moments
+from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
+from ppv._core.layout import Layout
+from ppv._core.ledger import Ledger, Method
+from ppv._core.orders import NOTHING, Subset
+from ppv._diagnostics.doubts import Doubt
+from ppv._measures.measure import Measure
+
+# A fit that leaves less than this fraction of the variance has left only rounding.
+ROUNDING = 1e-11
+MIN_EFFECTIVE_DRAWS = 100
+# Folds whose means differ by this fraction of the variance imply an R-hat of about 1.1.
+MAX_BETWEEN_FOLDS = 0.15
+
+
+@dataclass(frozen=True)
+class Variance(Measure):
+    """Squared error, whose terms are those of the law of total variance."""
+
+    quantity = "variance"
+
+    def left(self, layers: Layers, plan: Plan) -> Ledger:
+        return _variance_left(layers, plan)
+
+    def divergence(self, means: Array, centres: Array) -> tuple[Array, Array]:
+        gap = means - centres
+        return np.square(gap), 2 * gap
+
+    def notation(self, steps: int) -> list[str]:
+        return [*("E " * place + "Var E" for place in range(steps)), "E " * steps + "Var"]
+
+    def summaries(self, ledger: Ledger) -> dict[str, Array]:
+        return {"mean": ledger.mean.value}
+
+    def from_variance(self, ledger: Ledger) -> Ledger | None:
+        return ledger
+
+    def tile_width(self, plan: Plan, size: int = CHUNK_SIZE) -> int:
+        # Variances by a few cells make one array as large as the tile; the rest make several.
+        return super().tile_width(plan, 8 * size if plan.is_lean else size)
+
+
+class Covariance(Variance):
+    """Variances of sums, rearranged into a matrix. It differs in its labels alone."""
+
+    quantity = "covariance"
+    signed = True
+
+    def summaries(self, ledger: Ledger) -> dict[str, Array]:
+        return {}
+
+
+def _variance_left(layers: Layers, plan: Plan) -> Ledger:
+    """E Var(Y | S) = E Var(mean | S) + E[var], for each set S of steps in `plan`."""
+    layout, base = plan.layout, layers[NO_EFFECTS]
+    tiles = {effects: Tile(moments.mean, layout) for effects, moments in layers.items()}
+    floors = {effects: _floor(moments, layout) for effects, moments in layers.items()}
+    everything = plan.conditioners[NOTHING]
+    assert isinstance(everything, Grouping)
+    sums = everything.sums(tiles[NO_EFFECTS]).reshape(BATCHES, -1)
+    mean = layout.estimate(sums)
+    square_sums = tiles[NO_EFFECTS].square_sums - mean.value * (sums + mean.deviations)
+    variance = layout.estimate(square_sums)
+    # The total is the plain variance of the draws, so unbiased estimates are scaled to match.
+    unbiased = everything.within(tiles[NO_EFFECTS])[0].value
+    scale = np.divide(variance.value, unbiased, out=np.ones_like(unbiased), where=unbiased > 0)
+
+    left, methods = {}, {}
+    doubts: dict[tuple[Subset, Doubt], Array] = {}
+    for known, conditioner in plan.conditioners.items():
+        given = plan.given[known]
+        within, method = variance, Method.EXACT
+        if known:
+            within, found = conditioner.within(tiles[given.effects])
+            fixed = within.value <= ROUNDING * variance.value
+            within = within.map(partial(np.multiply, np.where(fixed, 0, scale)))
+            method = Method.EXACT if fixed.all() else conditioner.method
+            doubts |= {(known, doubt): where for doubt, where in found.items() if where.any()}
+        noise = layers[given.effects].noise
+        if noise is not None and conditioner.method is not Method.EXACT:
+            within -= layout.average(noise)
+        if given.effects:
+            within += floors[given.effects] - floors[NO_EFFECTS]
+        left[known], methods[known] = within, max(method, plan.method)
+
+    floor = floors[NO_EFFECTS]
+    total = left[NOTHING].value + floor.value
+    doubts[NOTHING, Doubt.HEAVY_TAILS] = _few_draws_dominate(base, layout, variance + floor)
+    doubts[NOTHING, Doubt.POOR_MIXING] = _folds_disagree(mean, total, layout)
+    uneven = layout.effective_size < min(MIN_EFFECTIVE_DRAWS, layout.size / 2)
+    doubts[NOTHING, Doubt.UNEVEN_WEIGHTS] = np.full(total.shape, uneven)
+    mean = Estimate(mean.value + tiles[NO_EFFECTS].origin, mean.deviations)
+    return Ledger(
+        _mark(mean, base.undefined, np.nan),
+        _mark(_mark(floor, base.infinite, np.inf), base.undefined, np.nan),
+        {known: _mark(estimate, base.undefined, np.nan) for known, estimate in left.items()},
+        methods,
+        doubts,
+    )
+
+
+def _floor(moments: Moments, layout: Layout) -> Estimate:
+    points = moments.mean.shape[1]
+    var = moments.var if moments.expected_var is None else moments.expected_var
+    if var is None:
+        return Estimate.known(np.zeros(points))
+    return layout.average(var).map(lambda part: np.broadcast_to(part, (*part.shape[:-1], points)))
+
+
+def _mark(estimate: Estimate, where: Array | None, value: float) -> Estimate:
+    if where is None:
+        return estimate
+    deviations = np.where(where, np.nan, estimate.deviations)
+    return Estimate(np.where(where, value, estimate.value), deviations)
+
+
+def _few_draws_dominate(moments: Moments, layout: Layout, total: Estimate) -> Array:
+    """Whether at most ten draws, and at most one in 200, supply half of the variance."""
+    few = int(np.clip(layout.size // 200, 1, 10))
+    # Such draws show in their batch, which spares most points a second reading.
+    suspect = total.deviations.max(axis=0) > (0.5 / few - 0.5 / BATCHES) * total.value
+    if suspect.any():
+        means = moments.mean[:, suspect].astype(float)
+        parts = np.square(means - layout.weights @ means)
+        if moments.var is not None:
+            parts += np.broadcast_to(moments.var, moments.mean.shape)[:, suspect]
+        parts *= layout.weights[:, None]
+        largest = np.partition(parts, -few, axis=0)[-few:].sum(axis=0)
+        suspect[suspect] = largest > 0.5 * parts.sum(axis=0)
+    return suspect
+
+
+def _folds_disagree(mean: Estimate, total: Array, layout: Layout) -> Array:
+    pulls = mean.deviations.reshape(FOLDS, BATCHES_PER_FOLD, -1).sum(axis=1)
+    weights = layout.batch_weights.reshape(FOLDS, -1).sum(axis=1)
+    between = (np.square(pulls) / weights[:, None]).sum(axis=0)
+    # Independent draws alone reach 30 / n about once in a million.
+    return between > max(MAX_BETWEEN_FOLDS, 30 / layout.effective_size) * total

@@ -1,1 +1,0 @@
-"""Sources: each validates one kind of input and hands over weighted draws."""
