@@ -11,6 +11,7 @@ from ppv._inputs.steps import Steps
 from ppv._inputs.traces.frames import along_rows
 from ppv._inputs.traces.source import TraceSource
 from ppv._inputs.traces.trace import Trace
+from ppv._results.intervals import remembered
 
 
 @runtime_checkable
@@ -56,7 +57,9 @@ def open_fit(data: Any, request: Request) -> Source:
             "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
-    return ModelSource(trace, model, request)
+    source = ModelSource(trace, model, request)
+    source.outcomes = source.outcomes and remembered(source.outcomes)
+    return source
 
 
 def _step_dims(trace: Trace, request: Request) -> list[str] | None:

@@ -1,7 +1,7 @@
 """Prediction intervals from a decomposition."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from statistics import NormalDist
 
 import numpy as np
@@ -48,11 +48,17 @@ def selected(outcomes: Outcomes, points: Array) -> Iterator[tuple[Array, Array]]
     yield np.hstack(parts)[:, np.argsort(np.concatenate(places))], weights
 
 
+def remembered(outcomes: Outcomes) -> Outcomes:
+    """Simulate once, when first asked, so that a result and its copies keep their quantiles."""
+    blocks = cache(lambda: list(outcomes()))
+    return lambda: iter(blocks())
+
+
 def in_memory(outcomes: Outcomes) -> Outcomes | None:
     """The same draws, read now. None if the model cannot simulate any."""
     try:
         return partial(iter, list(outcomes()))
-    except NotImplementedError:
+    except (NotImplementedError, ValueError):
         return None
 
 

@@ -1,11 +1,14 @@
 """Rows that were designed, joined or sorted, and chains that must stay protected."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 import ppv
+from ppv._cli import main
 from tests.helpers import N, assert_terms, autoregressive, draws, sticky
 
 DIMS = ["scenario", "model", "member"]
@@ -204,6 +207,18 @@ def test_stuck_chains_raise_the_alarm_unless_called_independent(rng):
             ppv.decompose(stuck, "y", by=[by], **options)
         assert any("independent=True" in str(warning.message) for warning in caught)
     assert_terms(ppv.decompose(data, "y", by=["k"], independent=True), {"k": 1, "residual": 1})
+
+
+def test_the_command_takes_independent(rng, tmp_path, capsys):
+    """These rows were sorted by something that is not in the table."""
+    x, hidden = rng.normal(size=N), np.sort(rng.normal(size=N))
+    pd.DataFrame({"x": x, "y": x + hidden}).to_csv(path := tmp_path / "rows.csv", index=False)
+    words = ["decompose", str(path), "y", "--by", "x", "--format", "json"]
+    assert main(words) == 0 and "independent" in capsys.readouterr().err
+    assert main([*words, "--independent"]) == 0
+    output, errors = capsys.readouterr()
+    first = json.loads(output)[0]
+    assert not errors and abs(first["share"] - 0.5) < 4 * first["share_mcse"] < 0.08
 
 
 def test_weights_follow_their_rows(rng):

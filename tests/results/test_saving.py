@@ -144,6 +144,7 @@ def test_models_and_fits_are_copied_whole(rng):
         assert {*copied(form).model.named_vars} == {"theta", "y"}
         assert repr(ppv.decompose(copied(with_model))) == repr(ppv.decompose(with_model))
         ends = copied(result).interval(0.5)["upper_quantile"]
+        assert ends == result.interval(0.5)["upper_quantile"]
         np.testing.assert_allclose(ends, 1.5 + 0.6745 * 1.25**0.5, atol=0.12)
         xr.testing.assert_identical(copied(counts).idata, counts.idata)
         assert repr(copied(counts).decompose()) == repr(counts.decompose())
