@@ -1,5 +1,6 @@
 """Models that each have a trace."""
 
+import pickle
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +31,17 @@ class Fit:
     name: str
     data: Any
     model: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not is_bambi(self.model):
+            return vars(self)
+        from ppv._averages.pickling import bambi_bytes
+
+        return vars(self) | {"model": bambi_bytes(self.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        model = state["model"]
+        vars(self).update(state, model=pickle.loads(model) if isinstance(model, bytes) else model)
 
     @property
     def trace(self) -> Trace:

@@ -136,6 +136,12 @@ def test_joined_fits(rng, labels, numbers):
     assert_terms(result, {"model": 1 / 9, "residual": 1})
 
 
+def test_fits_joined_in_turns(rng):
+    model = np.repeat(["a", "b", "a", "b"], [3000, 1000, 3000, 1000])
+    rows = pd.DataFrame({"model": model, "y": rng.normal(2.0 * (model == "b"))})
+    assert_terms(ppv.decompose(rows, "y", by=["model"]), {"model": 0.75, "residual": 1})
+
+
 def test_repeated_draw_numbers_need_their_step(rng):
     fit = draws(x=(x := rng.normal(size=N)), y=x + rng.normal(size=N)).to_dataframe().reset_index()
     joined = pd.concat([fit.assign(model="a"), fit.assign(model="b", y=fit["y"] + 2)])

@@ -7,6 +7,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -144,10 +145,28 @@ def test_models_and_fits_are_copied_whole(rng):
         assert {*copied(form).model.named_vars} == {"theta", "y"}
         assert repr(ppv.decompose(copied(with_model))) == repr(ppv.decompose(with_model))
         ends = copied(result).interval(0.5)["upper_quantile"]
-        assert ends == result.interval(0.5)["upper_quantile"]
+        np.testing.assert_array_equal(ends, result.interval(0.5)["upper_quantile"])
         np.testing.assert_allclose(ends, 1.5 + 0.6745 * 1.25**0.5, atol=0.12)
         xr.testing.assert_identical(copied(counts).idata, counts.idata)
         assert repr(copied(counts).decompose()) == repr(counts.decompose())
+
+
+def test_a_bambi_model_leaves_its_namespace_behind(rng):
+    import bambi as bmb
+
+    def doubled(x):
+        return 2 * x
+
+    unpicklable = threading.Lock()
+    model = bmb.Model("y ~ doubled(x)", pd.DataFrame(rng.normal(size=(9, 2)), columns=["x", "y"]))
+    model.build()
+    slope = rng.normal(size=400)
+    trace = draws(Intercept=np.zeros(400), sigma=np.ones(400), **{"doubled(x)": slope})
+    trace.attrs["centred_intercept"] = False
+    with unpicklable:
+        average = COPIES[2](ppv.average({"a": (trace, model)}, weights={"a": 1}))
+    result = ppv.decompose(average, by=["model", ...], new_data=pd.DataFrame({"x": [3.0]}))
+    np.testing.assert_allclose(result.variance[:, 0], [0, 36 * slope.var(), 1], atol=1e-9)
 
 
 @pytest.mark.slow

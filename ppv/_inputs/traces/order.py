@@ -91,10 +91,10 @@ def arrange(
     design += found
     if design:
         note = f"The rows are in order of {listing(design)}, so they are not read as one chain."
-        chained = chains is not None or independent is False or _lingers(columns, strata)
-        if is_sorted or not chained or np.median(np.bincount(strata)) < MIN_CHAIN:
-            return _dealt(steps, others, note)
-        return _interleaved(rows, strata, note)
+        long = not is_sorted and np.median(np.bincount(strata)) >= MIN_CHAIN
+        if independent is False or (long and (chains is not None or _lingers(columns, strata))):
+            return _interleaved(rows, strata, note)
+        return _dealt(steps, others, note)
     if chains is None and columns and _is_hand_made(steps) and not _lingers(columns, strata):
         return _dealt(steps, others, "The rows show no serial order, and are taken as independent.")
     return None
@@ -193,9 +193,13 @@ def _changes(column: Column) -> Array:
 
 
 def _blocks(column: Column, strata: Array, starts: Array) -> int:
-    """How many blocks the column makes, if no level comes back within a stratum; else zero."""
+    """How many blocks the column makes, or zero if they could be a chain's runs.
+
+    In a design, no level comes back within a stratum, or each always has a block of one length.
+    """
     size, count = len(strata), int(starts.sum())
-    runs = int((starts | _changes(column)).sum())
+    firsts = np.flatnonzero(starts | _changes(column))
+    runs = len(firsts)
     # Chains that seldom move split some strata, where a design splits them all.
     if runs < (count + 1 if column.is_text else 2 * count):
         return 0
@@ -204,7 +208,10 @@ def _blocks(column: Column, strata: Array, starts: Array) -> int:
     # Metropolis also holds a value and never returns to it, but not in order, nor in two strata.
     if not (column.is_discrete or column.codes.max() < runs / 2):
         return runs if _is_monotone(np.diff(column.numbers)[~starts[1:]]) else 0
-    return runs if len(pd.unique(strata * size + column.codes)) == runs else 0
+    levels, lengths = column.codes[firsts], np.diff(firsts, append=size)
+    once = len(pd.unique(strata[firsts] * size + levels)) == runs
+    regular = lengths.min() > 1 and len(pd.unique(lengths * size + levels)) == levels.max() + 1
+    return runs if once or regular else 0
 
 
 def _is_monotone(gaps: Array) -> bool:
