@@ -1,28 +1,30 @@
-"""Functions of the conditioning variables on which a regression can draw.
+"""The conditioning variables as numbers and indicators, and functions of them.
 
 Every array here has shape (feature, draw). Powers of the values follow a target into the
 tails; polynomials of the ranks follow any shape in the bulk, whatever the tails.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import combinations, combinations_with_replacement
-from math import comb
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy.special import ndtri
 
 from ppv._conditioning.grouping import lone_weight
-from ppv._conditioning.variables import Factor, Variable, cells
+from ppv._conditioning.variables import MANY_LEVELS, Factor, Variable, cells
 from ppv._core.estimate import Array
 from ppv._core.layout import MAX_LONE_WEIGHT, Layout
 
+# The cost of a basis grows as the square of its size, which these two bound.
 MAX_INDICATORS = 512
 MAX_LINEAR = 2000
-LADDER_SIZE = 160
+# This leaves each training set more than twice as many draws as parameters.
+DRAWS_PER_PARAMETER = 3
+# Past this many numbers, curves in each are too many to keep.
+MAX_CURVED = 256
+# Up to this many levels, indicators follow any curve as cheaply as polynomials would.
 FEW_LEVELS = 8
-SKETCH_SIZE = 256
 # A variable that correlates less than this with its normal scores enters as both.
 MIN_NORMALITY = 0.9
 
@@ -33,13 +35,10 @@ def standardise(rows: Array) -> Array:
     return centred / np.where(scale > 0, scale, 1)
 
 
-def ranks(rows: Array) -> Array:
+def ranks(row: Array) -> Array:
     """Mid-ranks scaled to (-1, 1). Tied draws get one rank, so that chain order cannot leak in."""
-    result = np.empty(rows.shape)
-    for row, ranked in zip(rows, result, strict=True):
-        _, position, counts = np.unique(row, return_inverse=True, return_counts=True)
-        ranked[:] = ((2 * np.cumsum(counts) - counts) / len(row) - 1)[position]
-    return result
+    _, position, counts = np.unique(row, return_inverse=True, return_counts=True)
+    return ((2 * np.cumsum(counts) - counts) / len(row) - 1)[position]
 
 
 def legendre(scaled_ranks: Array, degree: int) -> Array:
@@ -48,110 +47,104 @@ def legendre(scaled_ranks: Array, degree: int) -> Array:
 
 
 class Features:
-    """The raw material for regressions on some variables."""
+    """The raw material for regressions on some variables.
 
-    def __init__(self, variables: Sequence[Variable], layout: Layout) -> None:
+    Whole numbers with many levels enter as measurements. With `as_labels` they get indicators
+    too; without, they are listed in `ambiguous`.
+    """
+
+    def __init__(self, variables: Sequence[Variable], layout: Layout, as_labels: bool) -> None:
         self.size = layout.size
-        self.budget = min(LADDER_SIZE, int(layout.effective_size / 10))
-        self.linear_limit = min(MAX_LINEAR, int(layout.effective_size / 3))
-        factors = [factor for variable in variables for factor in variable.factors]
+        self.linear_limit = min(MAX_LINEAR, int(layout.effective_size / DRAWS_PER_PARAMETER))
+        factors = [f for variable in variables for f in variable.factors]
         counts = [f.values for f in factors if f.values is not None and f.levels > FEW_LEVELS]
-        self.counts = len(counts)
-        values = standardise(np.vstack([variable.numbers for variable in variables] + counts))
-        self.ranks = ranks(values)
-        scores = standardise(ndtri((self.ranks + 1) / 2))
-        skewed = (values * scores).mean(axis=1) < MIN_NORMALITY
-        self.numbers = np.vstack([values, scores[skewed]])
+        self.blocks = [variable.numbers for variable in variables if len(variable.numbers)]
+        self.columns = [row for block in self.blocks for row in block] + counts
+        whole = [f for variable in variables for f in variable.whole]
+        self.continuous = len(self.columns) > len(counts) + len(whole)
 
-        joint = cells(factors, self.size)
+        factors += whole
+        self.ambiguous = [] if as_labels else [f for f in factors if _exceeds(f, MANY_LEVELS)]
+        if not as_labels:
+            factors = [f for f in factors if not _exceeds(f, MANY_LEVELS)]
         room = min(MAX_INDICATORS, self.linear_limit // 2)
-        self.thin = bool(joint.max() > room or lone_weight(joint, layout) > MAX_LONE_WEIGHT)
-        self.levels = self._indicators(factors, room)
-        if self.thin and len(factors) == 1 and counts and np.bincount(joint).max() < FEW_LEVELS:
-            # One integer that hardly repeats is a measurement, and has no cells to speak of.
-            self.thin, self.levels = False, self.levels[:0]
-        several = len(factors) > 1 and not self.thin
-        self.cells = _one_hot(joint, room) if several else self.levels
+        each = max(room // max(len(factors), 1), FEW_LEVELS)
+        self.levels = np.vstack(
+            [np.empty((0, self.size), dtype=bool), *(_one_hot(f.codes, each) for f in factors)]
+        )
+        self.cells, self.thin = self.levels, False
+        joint = cells(factors, self.size)
+        if _too_thin(joint, room, layout):
+            # A regression on measurements does not need their cells.
+            labels = [f for f in factors if as_labels or not _exceeds(f, FEW_LEVELS)]
+            self.thin = _too_thin(cells(labels, self.size), room, layout)
+        elif len(factors) > 1:
+            self.cells = _one_hot(joint, room)
 
     @cached_property
-    def linear(self) -> Array | None:
-        """The terms that every fit includes, or None if the draws cannot support them."""
-        rows = np.vstack([self.cells, self.numbers])
-        if len(rows) <= self.linear_limit:
-            return rows
-        # Many columns often repeat a few, as the mean of a regression does its coefficients.
-        size = min(SKETCH_SIZE, self.linear_limit)
-        sketch = standardise(np.random.default_rng(0).normal(size=(size, len(rows))) @ rows)
-        return sketch if np.linalg.matrix_rank(sketch @ sketch.T, hermitian=True) < size else None
+    def ranks(self) -> Array:
+        """The ranks of each column, or of none if there are too many."""
+        columns = self.columns if len(self.columns) <= MAX_CURVED else []
+        return np.reshape([ranks(column) for column in columns], (-1, self.size))
 
-    def smooth_size(self, sizes: Sequence[int]) -> int:
-        """A fit on fewer rows of the ladder than this is smooth, and needs no search.
+    @property
+    def places(self) -> Array:
+        """Coordinates in which close draws are alike. Levels lie as far apart as ranks can."""
+        return np.vstack([self.ranks, 2 * self.levels])
 
-        It is zero unless the ladder, whose stages have these `sizes`, reaches every interaction.
+    @cached_property
+    def scores(self) -> list[Array]:
+        """The normal scores of the columns that are far from normal."""
+        scores = standardise(ndtri((self.ranks + 1) / 2))
+        pairs = zip(self.columns, scores, strict=False)
+        return [
+            z for row, z in pairs if standardise(row.astype(float)) @ z < MIN_NORMALITY * z.size
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + len(self.scores)
+
+    def write_numbers(self, out: Array) -> Array:
+        """Fill `out` with the standardised columns and scores."""
+        for row, values in zip(out, self.columns + self.scores, strict=True):
+            row[:] = standardise(values.astype(float))
+        return out
+
+    @cached_property
+    def numbers(self) -> Array:
+        """Single precision is enough for all but the linear terms."""
+        return self.write_numbers(np.empty((self.width, self.size), dtype="f4"))
+
+    @cached_property
+    def extremes(self) -> Array:
+        """The two least, the middle and the two greatest of each block, and of all together.
+
+        The elements of a vector are often exchangeable, and then matter through their order.
         """
-        width, groups = len(self.ranks), len(self.cells) + 1
-        if width <= 2 and groups == 1:
-            return sizes[-2:][0]
-        if width == 1 and not self.thin and 12 * groups <= self.budget:
-            return sizes[0] + 6 * groups
-        return 0
+        groups = [[block] for block in self.blocks] + [self.blocks] * (len(self.blocks) > 1)
+        found = [np.empty((0, self.size))]
+        for blocks in groups:
+            width = sum(map(len, blocks))
+            places = [0, 1, width // 2, width - 2, width - 1]
+            if width >= len(places):
+                stretches = (slice(n, n + MAX_LINEAR) for n in range(0, self.size, MAX_LINEAR))
+                parts = (np.hstack([block[:, draws].T for block in blocks]) for draws in stretches)
+                found.append(np.vstack([np.sort(part)[:, places] for part in parts]).T)
+        return standardise(np.vstack(found)).astype("f4")
 
-    def ladder(self) -> Iterator[Array]:
-        """Ever richer additions to the linear terms, as many as the draws support."""
-        room = self.budget
-        for count, build in self._rungs():
-            if 0 < count <= room:
-                room -= count
-                yield build()
 
-    def _rungs(self) -> Iterator[tuple[int, Callable[[], Array]]]:
-        numbers, width, groups = len(self.numbers), len(self.ranks), len(self.cells)
-        pairs = comb(width, 2)
-        yield numbers, partial(np.square, self.numbers)
-        yield groups * numbers, lambda: self._by_cell(self.numbers)
-        yield comb(numbers, 2), partial(self._products, combinations, 2)
-        yield 4 * width, partial(self._additive, 1, 4)
-        yield comb(numbers + 2, 3), partial(self._products, combinations_with_replacement, 3)
-        yield 4 * groups * width, lambda: self._by_cell(self._additive(1, 4))
-        yield 6 * pairs, partial(self._tensor, 2, 4)
-        yield 6 * width, partial(self._additive, 5, 10)
-        yield 15 * pairs, partial(self._tensor, 5, 7)
-        yield 6 * groups * width, lambda: self._by_cell(self._additive(5, 10))
-        if width <= 2:
-            yield 12 * width, partial(self._additive, 11, 22)
-            yield 34 * pairs, partial(self._tensor, 8, 11)
-        if width == 1:
-            yield 18, partial(self._additive, 23, 40)
-            yield 40, partial(self._additive, 41, 80)
+def _exceeds(factor: Factor, levels: int) -> bool:
+    return factor.values is not None and factor.levels > levels
 
-    def _products(self, choose: Callable[..., Iterator[tuple[Array, ...]]], degree: int) -> Array:
-        return np.stack([np.prod(rows, axis=0) for rows in choose(self.numbers, degree)])
 
-    def _additive(self, low: int, high: int) -> Array:
-        return legendre(self.ranks, high)[low:].reshape(-1, self.size)
-
-    def _tensor(self, low: int, high: int) -> Array:
-        """Products of two variables' polynomials whose degrees add up to `low`..`high`."""
-        polynomials = legendre(self.ranks, high - 1)
-        return np.stack(
-            [
-                polynomials[degree, first] * polynomials[total - degree, second]
-                for first, second in combinations(range(len(self.ranks)), 2)
-                for total in range(low, high + 1)
-                for degree in range(1, total)
-            ]
-        )
-
-    def _by_cell(self, rows: Array) -> Array:
-        return (self.cells[:, None] * rows).reshape(-1, self.size)
-
-    def _indicators(self, factors: Sequence[Factor], room: int) -> Array:
-        each = max(room // max(len(factors), 1), FEW_LEVELS)
-        return np.vstack([np.empty((0, self.size))] + [_one_hot(f.codes, each) for f in factors])
+def _too_thin(codes: Array, room: int, layout: Layout) -> bool:
+    return bool(
+        codes.max() > room or (codes.any() and lone_weight(codes, layout) > MAX_LONE_WEIGHT)
+    )
 
 
 def _one_hot(codes: Array, limit: int) -> Array:
     """Indicators of the commonest levels, less the first, which the intercept stands for."""
-    counts = np.bincount(codes)
-    common = np.argsort(-counts, kind="stable")[1 : limit + 1]
-    return (codes == common[:, None]).astype(float)
+    common = np.argsort(-np.bincount(codes), kind="stable")[1 : limit + 1]
+    return codes == common[:, None]

@@ -15,33 +15,49 @@ RIDGE = 1e-7
 EVIDENCE = 2.0
 # On sticky chains the correction for overfitting can itself fall short by this fraction.
 SHORTFALL = 0.3
+# Draws that are rotated at once.
+STRETCH = 4096
 
 
 def orthonormalise(rows: Array, basis: Array, tolerance: float = 1e-9) -> Array:
-    """An orthonormal basis for what `rows` adds to the orthonormal `basis`."""
+    """An orthonormal basis for what `rows` adds to the orthonormal `basis`.
+
+    It is written over `rows`, a stretch of draws at a time, so that a wide block is never copied.
+    """
     norms = np.sqrt(np.einsum("fn,fn->f", rows, rows))
-    rows = rows / np.where(norms > 0, norms, 1)[:, None]
+    rows /= np.where(norms > 0, norms, 1)[:, None]
+    stretches = [slice(start, start + STRETCH) for start in range(0, rows.shape[1], STRETCH)]
     for _ in range(2):
-        rows -= (rows @ basis.T) @ basis
+        overlap = rows @ basis.T
+        for draws in stretches:
+            rows[:, draws] -= overlap @ basis[:, draws]
         values, vectors = np.linalg.eigh(rows @ rows.T)
-        kept = values > max(tolerance, 1e-14 * values.max(initial=0))
-        rows = (vectors[:, kept] / np.sqrt(values[kept])).T @ rows
+        kept = values > max(tolerance, 50 * np.finfo(rows.dtype).eps * values.max(initial=0))
+        rotation = (vectors[:, kept] / np.sqrt(values[kept])).T
+        for draws in stretches:
+            rows[: len(rotation), draws] = rotation @ rows[:, draws]
+        rows = rows[: len(rotation)]
         # Rounding spoils orthogonality only where a row was nearly redundant.
         if values[kept].min(initial=1) > 1e-3:
             break
     return rows
 
 
-def nest(first: Array, additions: Iterable[Array], room: int) -> tuple[Array, list[int]]:
-    """Extend an orthonormal basis by at most `room` rows. Returns it and its size at each stage."""
-    basis, sizes = np.empty((len(first) + room, first.shape[1])), [len(first)]
-    basis[: len(first)] = first
-    for rows in additions:
-        added = orthonormalise(rows, basis[: sizes[-1]])
+def nest(rows: Array, counts: Iterable[int]) -> tuple[Array, list[int]]:
+    """Orthonormalise `rows` in place, `counts` at a time. Returns the basis and its sizes.
+
+    The first stage is kept down to rounding error: a target may hang on a slight difference.
+    """
+    sizes, start = [0], 0
+    for count in counts:
+        stage, tolerance = rows[start : start + count], 1e-9 if start else 0
+        added = orthonormalise(stage, rows[: sizes[-1]], tolerance)
         if len(added):
-            basis[sizes[-1] :][: len(added)] = added
+            if sizes[-1] < start:
+                rows[sizes[-1] :][: len(added)] = added
             sizes.append(sizes[-1] + len(added))
-    return basis[: sizes[-1]], sizes
+        start += count
+    return rows[: sizes[-1]], sizes[1:]
 
 
 class Projection:

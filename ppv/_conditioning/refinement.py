@@ -1,229 +1,213 @@
-"""Features found for one prediction point, where the shared bases leave structure behind.
+"""A better fit for one prediction point, where the shared bases may have left structure behind.
 
-Each round searches for slopes that differ from cell to cell; for a curve along one direction,
-as in a generalised linear model; for jumps; for the few products of features that stand out from
-thousands; and for a link. A candidate must beat what its search would find in pure noise.
+Targets are centred, weighted and of unit length, so that every variance is a share.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ppv._conditioning.curves import best_jump, bumps, single_index
-from ppv._conditioning.features import Features, legendre, ranks, standardise
-from ppv._conditioning.neighbours import MAX_DIMENSIONS
-from ppv._conditioning.projection import orthonormalise
+from ppv._conditioning.copies import Copies
+from ppv._conditioning.evidence import IMMATERIAL, bar, beyond_chance, hinted, inflation
+from ppv._conditioning.features import MAX_CURVED, Features, ranks
+from ppv._conditioning.learners import Task, learn, stack
+from ppv._conditioning.logarithm import exponentiate, is_skewed, logarithm
+from ppv._conditioning.probes import MAX_CUBED, Cubics, Neighbours, quadratics
+from ppv._conditioning.projection import Projection, orthonormalise
+from ppv._conditioning.proposals import LEADERS, build_dictionary
+from ppv._conditioning.pursuit import NEW, Found, Model, link_gain, most_notable, pursue
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
 
-ROUNDS = 8
-PER_ROUND = 24
-PARENTS = 8
-LEADERS = 4
-MAX_PAIRED = 400
-MAX_CURVED = 200
-MAX_SLOPES = 50
-MAX_KURTOSIS = 5
-# Gains below this fraction of the target's variance change no conclusion.
-IMMATERIAL = 5e-4
+# The learners take about a second, so they are not called for less than this share.
+WORTH_LEARNING = 5 * IMMATERIAL
+# A sparse model that passed more tests than this is not sparse.
+MAX_ACCEPTED = 8
+# Nor is one whose search may have cost more than this share.
+MAX_ALLOWANCE = 0.01
+# Past this kurtosis, a few draws can steer a search without that showing in its projection.
+MAX_KURTOSIS = 20
+# Where all else says that a fit is linear, a probe must stand out as the best of this many.
+POINTS = 100
+NEIGHBOURS = 6
+# In this many dimensions neighbours are close enough to show any misfit.
+FEW_COLUMNS = 2
+# Measured on the design problems: a fit's bias is about these fractions of what its search costs
+# out of fold, and of what the learners gained over the shared bases.
+OF_SEARCH, OF_GAIN = 0.35, 0.04
+# A fit that may have missed more than this share has not settled its term.
+MAX_MISSED = 0.03
 
 
-class Candidates:
-    """What the searches for every point draw on. Single precision is enough to screen."""
+@dataclass(frozen=True)
+class Residuals:
+    """Weighted residuals from all the draws, and their `growth` when folds are left out.
 
-    def __init__(self, features: Features, linear: Array, layout: Layout) -> None:
-        self.features, self.layout = features, layout
-        self.cells = (
-            np.vstack([features.cells, features.cells.sum(axis=0) == 0])
-            if len(features.cells)
-            else features.cells
-        )
-        self.directions = linear / layout.root_weights
-        self.simple = np.vstack([features.numbers, standardise(features.levels)], dtype="f4")
-        self.dictionary, self.factors = self.simple, len(self.simple)
-        width = len(features.ranks)
-        if 0 < width <= 2 * MAX_PAIRED:
-            _, *curves = legendre(features.ranks.astype("f4"), int(np.clip(400 // width, 3, 40)))
-            rows = [standardise(curve) for curve in (np.abs(features.ranks), *curves)]
-            self.dictionary = np.vstack([self.simple, *rows], dtype="f4")
-            self.factors += width * int(np.clip(80 // width, 1, 10))
-
-    @cached_property
-    def squares(self) -> Array:
-        return np.square(self.dictionary)
-
-
-class Search:
-    """The search for one point.
-
-    `target` is centred, weighted and of unit length. `inflation` is the factor by which
-    autocorrelation widens the variance of a coefficient.
+    `missed` is the scale of the bias in their product. An `unsettled` fit may be far off.
     """
 
-    def __init__(self, pool: Candidates, basis: Array, target: Array, inflation: float) -> None:
-        self.pool, self.target, self.inflation = pool, target, inflation
-        self.roots = pool.layout.root_weights
-        self.basis, self.start = basis, len(basis)
-        self.residual = target - (basis @ target) @ basis
-        # Directions show best in what is left after earlier curves alone.
-        self.uncurved = target
-        self.indices: list[Array] = []
-        self.parents = pool.simple[:0]
-        self.linked = False
-
-    def run(self) -> tuple[Array, bool]:
-        """Orthonormal additions to the basis, and whether they leave structure behind."""
-        room = self.start + self.pool.layout.effective_size / (6 * np.sqrt(self.inflation))
-        gain = 0.0
-        for _ in range(ROUNDS):
-            gain = 0.0
-            for search in (
-                self._slopes_by_cell,
-                self._curve,
-                self._jumps,
-                self._products,
-                self._link,
-            ):
-                rows = search()
-                if not len(rows):
-                    continue
-                added = orthonormalise(rows * self.roots, self.basis)
-                coefficients = added @ self.residual
-                gain += coefficients @ coefficients
-                if len(self.basis) + len(added) > room:
-                    return self.basis[self.start :], bool(gain > 40 * IMMATERIAL)
-                self.basis = np.vstack([self.basis, added])
-                self.residual = self.residual - coefficients @ added
-            if min(gain, self.residual @ self.residual) < 2 * IMMATERIAL:
-                break
-        return self.basis[self.start :], bool(gain > 20 * IMMATERIAL) or self._still_curved()
+    inside: Array
+    growth: Array
+    missed: float = 0.0
+    unsettled: bool = False
 
     @property
-    def _pull(self) -> Array:
-        return self.residual * self.roots
+    def loss(self) -> float:
+        """The squared error out of fold."""
+        return float(np.square(self.inside + self.growth).sum())
 
-    @property
-    def _fitted(self) -> Array:
-        return standardise((self.basis[1:] @ self.target) @ self.basis[1:] / self.roots)
+
+class Refiner:
+    """What the searches for every point share. `linear` counts the first rows of `projection`."""
+
+    def __init__(
+        self,
+        features: Features,
+        projection: Projection,
+        linear: int,
+        copies: Copies,
+        neighbours: Neighbours | None,
+        layout: Layout,
+    ) -> None:
+        self.features, self.projection, self.layout = features, projection, layout
+        self.linear, self.copies, self.neighbours = projection.basis[:linear], copies, neighbours
+        self.dictionary = build_dictionary(features)
+        self.roots = layout.root_weights.astype("f4")
+        self.tangent = self.linear.astype("f4")
+        self.design = self.tangent / self.roots
+        self.cubics = Cubics(self.design[1:]) if linear <= MAX_CUBED else None
+
+    def refine(self, target: Array, shared: Residuals, copies: float) -> Residuals:
+        """A sparse model or the `shared` fit if either settles the point, or else the learners.
+
+        `copies` is the factor by which repeats of a draw hide overfitting.
+        """
+        layout, plain = self.layout, target.astype("f4") / self.roots
+        widening = copies * inflation(self.linear[:MAX_CUBED], shared.inside, layout.edges[:-1])
+        size = layout.effective_size / widening
+        task = Task(
+            self.dictionary, self.design, plain, layout.weights, self.copies.folds, widening, size
+        )
+        # A polynomial can go far astray at the one draw that lies beyond all the other folds.
+        outside = (target - shared.inside - shared.growth) / layout.root_weights
+        outside = outside.clip(plain.min(), plain.max()) * layout.root_weights
+        shared = Residuals(shared.inside, target - outside - shared.inside)
+        if is_skewed(plain, layout.weights):
+            settled = self._on_log_scale(task, copies)
+            if settled is not None and settled.loss < shared.loss + IMMATERIAL:
+                return settled
+
+        found, best = self._pursue(task, plain), shared
+        if found.accepted:
+            sparse = self._linearised(target, found, task, copies)
+            best = sparse if sparse.loss + sparse.missed < shared.loss else shared
+        simple = best.loss < WORTH_LEARNING or self._is_simple(best, shared, found, plain)
+        settled = self._settle(best, found, copies) if simple else None
+        return settled or self._learn(task, shared, found, copies)
+
+    def _is_simple(self, best: Residuals, shared: Residuals, found: Found, plain: Array) -> bool:
+        """Whether the probes can be trusted to see what the `best` fit has missed."""
+        if best is not shared and self.layout.weights @ np.square(plain**2) > MAX_KURTOSIS:
+            return False
+        if len(self.features.columns) <= FEW_COLUMNS and self.neighbours is not None:
+            return best.missed < MAX_ALLOWANCE
+        # The shared bases may have found what the search could not.
+        residual = (plain - found.model.fitted) * self.roots
+        return _is_sparse(found, best) and residual @ residual < shared.loss + WORTH_LEARNING
+
+    def _pursue(self, task: Task, plain: Array) -> Found:
+        fitted = self.tangent @ (plain * self.roots) @ self.design
+        start = Model(self.design, fitted, fitted, self.tangent)
+        return pursue(self.dictionary, start, plain, self.roots, task.inflation, task.size)
+
+    def _linearised(self, target: Array, found: Found, task: Task, copies: float) -> Residuals:
+        """Projection on the model's tangent, which counts each parameter's overfitting."""
+        first = len(self.linear) if found.model.slope is None else 0
+        added = orthonormalise(found.model.tangent[first:].astype(float), self.linear, NEW / 100)
+        residual = target - (self.linear @ target) @ self.linear
+        residual -= (added @ residual) @ added
+        growth = self.projection.overfit(residual[:, None], np.array([len(self.linear)]))
+        if len(added):
+            extra = Projection(added, self.layout.folds)
+            growth += extra.overfit(residual[:, None], np.array([len(added)]))
+        # Each test that was passed stands for a feature that may have just passed, or just failed.
+        price = found.accepted * bar(1, POINTS) * (residual @ residual) / task.size
+        return Residuals(residual, growth[:, 0] * copies, OF_SEARCH * price)
+
+    def _on_log_scale(self, task: Task, copies: float) -> Residuals | None:
+        """A sparse model of the log, if it settles the point and leaves no curve along its fit."""
+        logs, scale = logarithm(task.target, task.weights)
+        found, roots = self._pursue(task, logs), self.layout.root_weights
+        fit = self._linearised(logs * roots, found, task, copies)
+        fits = scale * (logs - np.stack([fit.inside, fit.inside + fit.growth]) / roots)
+        inside, outside = (task.target - exponentiate(fits, task.target, task.weights)) * roots
+        model = replace(found.model, tangent=self.tangent[:0])
+        curved = link_gain(model, self.roots, inside.astype("f4"), task.inflation)
+        if curved or not _is_sparse(found, fit):
+            return None
+        return self._settle(Residuals(inside, outside - inside, fit.missed), found, copies)
+
+    def _settle(self, fit: Residuals, found: Found, copies: float) -> Residuals | None:
+        """`fit`, unless a probe sees structure in what it leaves."""
+        if fit.loss < WORTH_LEARNING:
+            return replace(fit, missed=fit.loss)
+        seen, errors = self._probe(fit.inside, found, copies)
+        tried = len(seen) if found.accepted else POINTS
+        if beyond_chance(seen, errors, tried).max() > WORTH_LEARNING:
+            return None
+        return replace(fit, missed=fit.missed + hinted(seen, errors).max())
+
+    def _learn(self, task: Task, shared: Residuals, found: Found, copies: float) -> Residuals:
+        roots, plain = self.layout.root_weights, task.target
+        ladder = plain - np.stack([shared.inside, shared.inside + shared.growth]) / roots
+        fits = np.stack([ladder, *learn(task, found.attention)])
+        inside, outside = (plain - stack(fits, plain, task.weights)) * roots
+        gap = outside @ (outside - inside)
+        # What the linear terms overfit is corrected without bias, and says nothing of a miss.
+        price = max(gap - len(self.linear) / task.size * (inside @ outside), gap / 2)
+        missed = np.hypot(OF_SEARCH * price, OF_GAIN * (shared.loss - outside @ outside))
+        seen, errors = self._probe(inside, found, copies)
+        unsettled = missed + beyond_chance(seen, errors, POINTS).max() > MAX_MISSED
+        missed += hinted(seen, errors).max()
+        if self.neighbours is not None:
+            # What neighbours still share is explained too, though no basis has caught it.
+            shared_by, error = self.neighbours.shared(inside[:, None])
+            if beyond_chance(shared_by, error * copies, POINTS).item():
+                outside = inside - self.neighbours.echo(inside[:, None])[:, 0]
+        return Residuals(inside, outside - inside, missed, unsettled)
+
+    def _probe(self, residual: Array, found: Found, copies: float) -> tuple[Array, Array]:
+        """The variance that each probe sees in `residual`, and its error."""
+        pull, folds = residual.astype("f4") * self.roots, self.copies.members
+        probes = [(np.zeros(1), np.zeros(1))]
+        if len(self.design) <= MAX_CURVED:
+            probes.append(quadratics(self.design[1:], pull, folds))
+        if self.cubics is not None:
+            probes.append(self.cubics.held(pull, folds))
+        searches = [self.neighbours]
+        if found.accepted:
+            searches.append(self._close_neighbours(found))
+        for neighbours in filter(None, searches):
+            shared, error = neighbours.shared(residual[:, None])
+            probes.append((shared, error * copies))
+        seen, errors = (np.hstack(part) for part in zip(*probes, strict=True))
+        return seen, errors
+
+    def _close_neighbours(self, found: Found) -> Neighbours:
+        """Neighbours in the few variables that matter, and in the fit."""
+        if self.neighbours is not None and len(self.features.columns) <= FEW_COLUMNS:
+            return self._in_every_variable
+        rows = self.dictionary.numbers[most_notable(found.attention, LEADERS)]
+        places = np.stack([ranks(row) for row in (*rows, found.model.index)])
+        return Neighbours(places, self.copies.folds, self.layout, NEIGHBOURS)
 
     @cached_property
-    def _leaders(self) -> tuple[Array, Array]:
-        """The variables that most move the target, and those that most move its spread."""
-        simple, weighted = self.pool.simple, (self.target * self.roots).astype("f4")
-        spread = np.abs(weighted)
-        spread -= spread.sum() * self.pool.layout.weights
-        strengths = np.abs(simple @ weighted), np.abs(self.pool.squares[: len(simple)] @ spread)
-        by_mean, by_spread = (simple[np.argsort(-strength)[:LEADERS]] for strength in strengths)
-        return by_mean, by_spread
+    def _in_every_variable(self) -> Neighbours:
+        return Neighbours(self.features.places, self.copies.folds, self.layout, NEIGHBOURS)
 
-    def _bends(self, index: Array, searched: int) -> bool:
-        """Whether the residual follows a curve in `index`, chosen with `searched` parameters."""
-        probes = legendre(ranks(index[None])[0], 9)[1:]
-        probes[0] = np.square(standardise(index))
-        probes = orthonormalise(probes * self.roots, self.basis, 1e-6)
-        gains = np.square(probes @ self.residual)
-        scores = gains / (np.square(probes) @ np.square(self.residual) + 1e-300)
-        return bool(scores.sum() > (30 + searched) * self.inflation and gains.sum() > IMMATERIAL)
 
-    def _starts(self) -> Iterator[tuple[Array, int]]:
-        """The slope finds a monotone curve; the strongest curvature finds a symmetric one."""
-        directions, pull = self.pool.directions, self.uncurved * self.roots
-        slope = directions @ pull
-        if not self.indices:
-            yield slope @ directions, 0
-        pull = pull - slope @ directions * self.pool.layout.weights
-        values, vectors = np.linalg.eigh((directions * pull) @ directions.T)
-        yield vectors[:, np.abs(values).argmax()] @ directions, 3 * len(directions)
-
-    def _curve(self) -> Array:
-        if 1 < len(self.pool.directions) <= MAX_CURVED and len(self.indices) < LEADERS:
-            for start, searched in self._starts():
-                if self._bends(start, searched):
-                    index, rows = single_index(
-                        start, self.pool.directions, self.uncurved, self.roots
-                    )
-                    fit = orthonormalise(rows * self.roots, self.basis[:0])
-                    self.uncurved = self.uncurved - (fit @ self.uncurved) @ fit
-                    self.indices.append(index)
-                    return rows
-        return self.basis[:0]
-
-    def _link(self) -> Array:
-        """A curve in the fit itself, for effects that add up on some other scale."""
-        fitted = self._fitted
-        if not self._bends(fitted, 10):
-            return self.basis[:0]
-        # Refitting every feature under the link overfits where a few draws carry the variance.
-        kurtosis = np.square(np.square(self.target) / self.roots).sum()
-        if self.linked or self.start > MAX_CURVED or kurtosis > MAX_KURTOSIS:
-            return bumps(fitted)[0]
-        self.linked = True
-        return single_index(
-            fitted, self.basis[1 : self.start] / self.roots, self.target, self.roots
-        )[1]
-
-    def _slopes_by_cell(self) -> Array:
-        """A slope for every cell. There may be hundreds, each too slight to show alone."""
-        cells, numbers = self.pool.cells, self.pool.features.numbers[:MAX_SLOPES]
-        if not (len(cells) and len(numbers)):
-            return self.basis[:0]
-        shapes = np.vstack([numbers, standardise(np.square(numbers))])
-        pulled = (shapes * self._pull).T
-        scores = (np.square(cells @ pulled) / (cells @ np.square(pulled) + 1e-300)).sum(axis=0)
-        luck = len(cells) + 4 * np.sqrt(2 * len(cells)) + 10
-        return (
-            cells * shapes[scores.argmax()] if scores.max() > luck * self.inflation else cells[:0]
-        )
-
-    def _still_curved(self) -> bool:
-        """Whether products of many pairs, none of which stands out, hold a material share."""
-        directions, pull = self.pool.directions, self._pull
-        if not MAX_DIMENSIONS < len(directions) <= MAX_CURVED:
-            return False
-        found = np.square((directions * pull) @ directions.T).sum()
-        noise = self.inflation * np.square(pull * np.square(directions).sum(axis=0)).sum()
-        return bool(found - noise > max(12 * noise / len(directions), 0.1 * noise, 80 * IMMATERIAL))
-
-    def _jumps(self) -> Array:
-        pull, leaders = self._pull, self._leaders[0]
-        # In a few dimensions there is time to look for jumps that apply only in part of the space.
-        few = len(self.pool.features.ranks) <= 3
-        parents = [np.ones(len(pull)), *([*leaders, *self.parents[:3]] if few else [])]
-        steps = []
-        for index in (*leaders, *self.indices, self._fitted):
-            found = [(*best_jump(index, pull * parent), parent) for parent in parents]
-            score, step, parent = max(found, key=lambda jump: jump[0])
-            if score > 25 * self.inflation:
-                steps += [step - 0.5, (step - 0.5) * parent]
-        return self._adopt(steps)
-
-    def _products(self) -> Array:
-        pool, pull = self.pool, self._pull.astype("f4")
-        by_mean, by_spread = self._leaders
-        first, second = np.triu_indices(len(by_spread), 1)
-        parents = [self.parents, by_mean, by_spread[first] * by_spread[second], self._fitted]
-        searches = [
-            (np.ones((1, len(pull)), dtype="f4"), len(pool.dictionary)),
-            (np.vstack(parents, dtype="f4"), pool.factors),
-        ]
-        if len(pool.simple) <= MAX_PAIRED:
-            searches.append((pool.simple, len(pool.simple)))
-        luck = 2 * np.log(sum(len(left) * count for left, count in searches)) + 4
-        found = []
-        for left, count in searches:
-            pulled = left * pull
-            scores = np.square(pulled @ pool.dictionary[:count].T)
-            scores /= np.square(pulled) @ pool.squares[:count].T + np.finfo("f4").tiny
-            if left is pool.simple:
-                scores = np.triu(scores)
-            hits = np.argwhere(scores > luck * self.inflation)
-            found += [(scores[i, j], left[i], pool.dictionary[j]) for i, j in hits]
-        found.sort(key=lambda hit: -hit[0])
-        return self._adopt([one.astype(float) * other for _, one, other in found[:PER_ROUND]])
-
-    def _adopt(self, features: list[Array]) -> Array:
-        """Let the best of the new features take part in later products."""
-        rows = standardise(np.reshape(features, (-1, len(self.target))))
-        self.parents = np.vstack([rows[: PARENTS // 2], self.parents], dtype="f4")[:PARENTS]
-        return rows
+def _is_sparse(found: Found, fit: Residuals) -> bool:
+    # Features under a link can hide from the search, which sees them only where it is steep.
+    most = MAX_ACCEPTED if found.model.slope is None else 1
+    return found.accepted <= most and fit.missed < MAX_ALLOWANCE

@@ -1,24 +1,39 @@
 """Conditional means given continuous, or continuous and discrete, variables."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ppv._conditioning.conditioner import Fit, Tile
+from ppv._conditioning.conditioner import Conditioner, Fit, Tile
+from ppv._conditioning.copies import Copies
+from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted
 from ppv._conditioning.features import Features
-from ppv._conditioning.neighbours import Copies, Neighbours
-from ppv._conditioning.projection import Projection, nest, orthonormalise
-from ppv._conditioning.refinement import IMMATERIAL, Candidates, Search
-from ppv._conditioning.variables import Variable
-from ppv._core.estimate import Array, Estimate
+from ppv._conditioning.grouping import Grouping, lone_weight
+from ppv._conditioning.ladder import build_ladder
+from ppv._conditioning.probes import MAX_DIMENSIONS, Neighbours, between_cells
+from ppv._conditioning.projection import Projection
+from ppv._conditioning.proposals import LEADERS
+from ppv._conditioning.refinement import Refiner, Residuals
+from ppv._conditioning.variables import Variable, cells
+from ppv._core.estimate import BATCHES_PER_FOLD, FOLDS, Array, Estimate
 from ppv._core.layout import Layout
 from ppv._core.ledger import Method
 from ppv._diagnostics.doubts import Doubt, Doubts
 
 # Past this, the correction for overfitting is too large a part of the answer to rely on.
 MAX_OPTIMISM = 0.35
-MAX_MISFIT = 0.02
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`Residuals` for each point, and the variance that its fit may have `missed`."""
+
+    inside: Array
+    growth: Array
+    missed: Array
+    doubts: Doubts
 
 
 class Regression:
@@ -29,96 +44,144 @@ class Regression:
 
     method = Method.REGRESSION
 
-    def __init__(self, variables: Sequence[Variable], layout: Layout) -> None:
-        self.layout = layout
-        self.features = features = Features(variables, layout)
-        roots = layout.root_weights
-        first = roots[None]
-        if features.linear is not None:
-            first = np.vstack([first, orthonormalise(features.linear * roots, first, 1e-14)])
-        ladder = (rows * roots for rows in features.ladder())
-        basis, self.sizes = nest(first, ladder, features.budget)
-        self.projection = Projection(basis, layout.folds)
-        self.neighbours = Neighbours(features, layout)
-        self.copies = Copies(features, layout)
-
-    @cached_property
-    def candidates(self) -> Candidates:
-        return Candidates(self.features, self.projection.basis[1 : self.sizes[0]], self.layout)
+    def __init__(
+        self, variables: Sequence[Variable], layout: Layout, as_labels: bool = False
+    ) -> None:
+        self.variables, self.layout = variables, layout
+        self.features = Features(variables, layout, as_labels)
+        self.ladder = build_ladder(self.features, layout)
+        self.projection = Projection(self.ladder.basis, layout.folds)
+        self.copies = Copies(self.features, layout)
 
     def fit(self, tile: Tile) -> Fit:
-        residuals, overfit, doubts = self._residuals(tile)
-        roots = self.layout.root_weights[:, None]
-        inside = tile.values - residuals / roots
-        return Fit(inside, inside - overfit / roots, doubts)
+        solution, roots = self._solve(tile), self.layout.root_weights[:, None]
+        inside = tile.values - solution.inside / roots
+        return Fit(inside, inside - solution.growth / roots, solution.doubts)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
-        residuals, overfit, doubts = self._residuals(tile)
-        overfit += residuals
-        sums = [_dots(residuals[rows], overfit[rows]) for rows in self.layout.batches]
-        return self.layout.estimate(np.stack(sums)), doubts
+        solution = self._solve(tile)
+        inside, outside = solution.inside, solution.growth
+        outside += inside
+        sums = [_dots(inside[rows], outside[rows]) for rows in self.layout.batches]
+        estimate = self.layout.estimate(np.stack(sums))
+        if solution.missed.any():
+            estimate = widen(estimate, solution.missed, self._seed)
+        return estimate, solution.doubts
 
-    def _residuals(self, tile: Tile) -> tuple[Array, Array, Doubts]:
-        """Weighted residuals, and their growth when folds are left out."""
-        targets = tile.values - self.layout.weights @ tile.values
-        targets *= self.layout.root_weights[:, None]
+    @property
+    def _seed(self) -> list[int]:
+        """Differs from one set of variables to another, and not with their units."""
+        return [len(self.features.cells), *(row.argmax() for row in self.features.columns)]
+
+    @cached_property
+    def _refiner(self) -> Refiner:
+        linear = self.ladder.sizes[0]
+        return Refiner(
+            self.features, self.projection, linear, self.copies, self._neighbours, self.layout
+        )
+
+    @cached_property
+    def _neighbours(self) -> Neighbours | None:
+        features = self.features
+        near = (
+            len(features.columns) <= MAX_DIMENSIONS and len(features.levels) <= 4 * MAX_DIMENSIONS
+        )
+        if not near:
+            return None
+        return Neighbours(features.places, self.copies.folds, self.layout)
+
+    @cached_property
+    def _labelled(self) -> Conditioner:
+        """The other reading of whole numbers with many levels."""
+        factors = [f for v in self.variables for f in (*v.factors, *v.whole)]
+        codes = cells(factors, self.layout.size)
+        if (
+            not self.features.continuous
+            and lone_weight(codes, self.layout) <= self.layout.max_lone_weight
+        ):
+            return Grouping(codes, self.layout)
+        return Regression(self.variables, self.layout, as_labels=True)
+
+    def _solve(self, tile: Tile) -> Solution:
+        layout, roots = self.layout, self.layout.root_weights[:, None]
+        targets = tile.values - layout.weights @ tile.values
+        targets *= roots
         variance = _dots(targets, targets)
         copies = self.copies.factor(targets)
-        chosen = self.projection.choose(targets, self.sizes, copies)
-        residuals, overfit = self._project(targets, chosen)
+        chosen = self.projection.choose(targets, self.ladder.sizes, copies)
+        basis = self.projection.basis[: chosen.max()]
+        inside = targets - basis.T @ (basis @ targets * (np.arange(len(basis))[:, None] < chosen))
+        growth = self.projection.overfit(inside, chosen)
+        growth *= copies
 
-        searched = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
-        if smooth_size := self.features.smooth_size(self.sizes):
-            wiggly = chosen >= smooth_size
-            searched &= wiggly | (self.neighbours.shared(residuals, overfit, 3) > 0)
+        unexplained = _dots(inside, inside) > IMMATERIAL * variance
+        labelled, missed = self._are_labels(inside)
+        labelled &= unexplained
+        missed *= unexplained & ~labelled
+        searched = unexplained & ~labelled
+        if self.ladder.smooth and self._neighbours is not None:
+            shared, error = self._neighbours.shared(inside)
+            # Overfitting sets neighbours' residuals against each other, which hides as much.
+            shared += _dots(inside, growth)
+            suspect = beyond_chance(shared, error * copies, LEADERS) > 0
+            searched &= suspect | (chosen >= self.ladder.smooth)
+
         misfit = np.zeros_like(searched)
         for point in np.flatnonzero(searched):
-            target, residual, growth = (
-                a[:, point : point + 1] for a in (targets, residuals, overfit)
-            )
-            misfit[point] = self._refine(target, residual, growth, chosen[point], copies[point])
-        overfit *= copies
-        too_wide = _dots(residuals, overfit) > MAX_OPTIMISM * variance
+            scale = np.sqrt(variance[point])
+            start = Residuals(inside[:, point] / scale, growth[:, point] / scale)
+            best = self._refiner.refine(targets[:, point] / scale, start, copies[point])
+            inside[:, point], growth[:, point] = best.inside * scale, best.growth * scale
+            missed[point] += best.missed * variance[point]
+            misfit[point] = best.unsettled
 
-        # What neighbours still share is explained too, though no basis has caught it.
-        shared = np.zeros_like(variance)
-        shared[searched] = self.neighbours.shared(residuals[:, searched], overfit[:, searched], 4.5)
-        overfit[:, shared > 0] = -self.neighbours.echo(residuals[:, shared > 0])
-        misfit |= shared > MAX_MISFIT * variance
-        unexplained = _dots(residuals, residuals) > 2 * IMMATERIAL * variance
+        unexplained = (_dots(inside, inside) > IMMATERIAL * variance) & ~labelled
+        too_wide = (_dots(inside, growth) > MAX_OPTIMISM * variance) | self.ladder.too_wide
         doubts = {
             Doubt.MISFIT: misfit,
-            Doubt.TOO_WIDE: too_wide | (unexplained & (self.features.linear is None)),
+            Doubt.TOO_WIDE: unexplained & too_wide,
             Doubt.THIN_CELLS: unexplained & self.features.thin,
         }
-        return residuals, overfit, doubts
+        if labelled.any():
+            values = tile.values[:, labelled]
+            fit = self._labelled.fit(Tile(values, layout))
+            inside[:, labelled] = (values - fit.inside) * roots
+            growth[:, labelled] = (fit.inside - fit.outside) * roots
+            for doubt, where in fit.doubts.items():
+                doubts[doubt][labelled] = where
+        return Solution(inside, growth, missed, doubts)
 
-    def _project(self, targets: Array, chosen: Array) -> tuple[Array, Array]:
-        size = int(chosen.max())
-        used = np.arange(size)[:, None] < chosen
-        basis = self.projection.basis[:size]
-        residuals = targets - basis.T @ (basis @ targets * used)
-        return residuals, self.projection.overfit(residuals, chosen)
+    def _are_labels(self, residuals: Array) -> tuple[Array, Array]:
+        """Whether levels of whole numbers differ, in mean or slope, in ways that no curve caught.
 
-    def _refine(
-        self, target: Array, residual: Array, overfit: Array, size: int, copies: float
-    ) -> bool:
-        """Improve one point's `residual` and `overfit` in place; say if misfit remains."""
-        unit = target[:, 0] / np.linalg.norm(target)
-        inflation = self._inflation(residual[:, 0]) * copies
-        added, misfit = Search(self.candidates, self.projection.basis[:size], unit, inflation).run()
-        if len(added):
-            extra = Projection(added, self.layout.folds)
-            residual -= added.T @ (added @ residual)
-            overfit[:] = self.projection.overfit(residual, np.array([size]))
-            overfit += extra.overfit(residual, np.array([len(added)]))
-        return misfit
+        Also gives the variance by which they may, where that is not beyond chance.
+        """
+        ambiguous, points = self.features.ambiguous, residuals.shape[1]
+        if not ambiguous:
+            return np.zeros(points, dtype=bool), np.zeros(points)
+        shapes = np.vstack([np.ones(self.layout.size), self.features.numbers[:LEADERS]])
+        probes = [
+            between_cells(factor.codes, residuals * shape[:, None], self.layout)
+            for factor in ambiguous
+            for shape in shapes
+        ]
+        seen, errors = np.stack(probes, axis=1)
+        return beyond_chance(seen, errors, len(probes)).any(axis=0), hinted(seen, errors).max(
+            axis=0
+        )
 
-    def _inflation(self, residual: Array) -> float:
-        """How much autocorrelation widens the variance of a linear coefficient."""
-        products = self.projection.basis[: min(self.sizes[0], 32)] * residual
-        batched = np.add.reduceat(products, self.layout.edges[:-1], axis=1)
-        return max(float(np.square(batched).sum() / np.square(products).sum()), 1.0)
+
+def widen(estimate: Estimate, amount: Array, seed: Sequence[int]) -> Estimate:
+    """Add `amount` to the error in quadrature, as a further pull on each batch.
+
+    Carried so, it passes through sums and ratios. The pulls are at right angles to the estimate's
+    own, and unrelated to those of another `seed`.
+    """
+    pattern = np.random.default_rng(seed).normal(size=(FOLDS, BATCHES_PER_FOLD, 1))
+    pattern = (pattern - pattern.mean(axis=1, keepdims=True)).reshape(-1, 1)
+    own, tiny = estimate.deviations, np.finfo(float).tiny
+    pulls = pattern - own * (pattern * own).sum(axis=0) / (_dots(own, own) + tiny)
+    return Estimate(estimate.value, own + pulls * amount / Estimate(amount, pulls).error)
 
 
 def _dots(left: Array, right: Array) -> Array:

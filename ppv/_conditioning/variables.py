@@ -1,4 +1,4 @@
-"""Conditioning variables, sorted into discrete and continuous columns."""
+"""Conditioning variables, sorted into labels and measurements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ppv._core.estimate import Array
+
+# Whole numbers with more levels than this may be measurements.
+MANY_LEVELS = 32
+# With fewer draws in a level, cell means add noise that shows beside the Monte Carlo error.
+DRAWS_PER_LEVEL = 16
 
 
 @dataclass(frozen=True)
@@ -20,26 +25,37 @@ class Factor:
 
 @dataclass(frozen=True)
 class Variable:
-    """The columns of one conditioning variable. `numbers` has shape (column, draw)."""
+    """The columns of one conditioning variable. `numbers` has shape (column, draw).
+
+    Whole numbers that seldom repeat are among the `numbers`. They may yet be the labels of many
+    groups, so `whole` holds them as factors too.
+    """
 
     factors: tuple[Factor, ...]
     numbers: Array
+    whole: tuple[Factor, ...] = ()
 
 
 def classify(columns: Array) -> Variable:
     """Sort a (draw, column) array into factors and numbers, dropping constant columns.
 
-    Only whole numbers and labels are discrete. The dtype does not tell, because Stan writes
-    integers as floats; nor do repeats, because Metropolis repeats continuous values.
+    Labels are discrete, and so are numbers that differ by whole amounts and often repeat. The
+    dtype does not tell, because Stan writes integers as floats; nor do repeats alone, because
+    Metropolis repeats continuous values.
     """
-    rows = columns.T[(columns != columns[0]).any(axis=0)]
-    if rows.dtype.kind == "f":
-        has_fractions = np.abs(rows).max(axis=1) < 1 / np.finfo(rows.dtype).eps
-        discrete = (rows == np.rint(rows)).all(axis=1) & has_fractions
-    else:
-        discrete = np.ones(len(rows), dtype=bool)
-    factors = tuple(_factor(row) for row in rows[discrete])
-    return Variable(factors, rows[~discrete].astype(float))
+    rows = _take(_elapsed(columns).T, (columns != columns[0]).any(axis=0))
+    if rows.dtype.kind not in "biuf":
+        return Variable(tuple(_factor(row) for row in rows), np.empty((0, len(columns))))
+    factors, whole, measured = [], [], np.ones(len(rows), dtype=bool)
+    for place in np.flatnonzero(_whole_steps(rows[:, :MANY_LEVELS])):
+        if _whole_steps(rows[place]):
+            factor = _factor(rows[place])
+            if factor.levels > max(MANY_LEVELS, len(columns) / DRAWS_PER_LEVEL):
+                whole.append(factor)
+            else:
+                factors.append(factor)
+                measured[place] = False
+    return Variable(tuple(factors), _take(rows, measured), tuple(whole))
 
 
 def cells(factors: Sequence[Factor], size: int) -> Array:
@@ -48,6 +64,33 @@ def cells(factors: Sequence[Factor], size: int) -> Array:
     for factor in factors:
         codes = np.unique(codes * factor.levels + factor.codes, return_inverse=True)[1]
     return codes
+
+
+def _take(rows: Array, kept: Array) -> Array:
+    """The kept rows, without a copy of a wide block that keeps them all."""
+    return rows if kept.all() else rows[kept]
+
+
+def _elapsed(columns: Array) -> Array:
+    """Dates and durations as ticks since the first draw. Anything else is left as it is."""
+    if columns.dtype.kind == "O":
+        kind = pd.api.types.infer_dtype(columns.ravel())
+        if kind in ("date", "datetime"):
+            columns = pd.to_datetime(columns.ravel(), utc=True).values.reshape(columns.shape)
+        elif kind == "timedelta":
+            columns = pd.to_timedelta(columns.ravel()).values.reshape(columns.shape)
+    if columns.dtype.kind in "mM":
+        return (columns - columns[0]).astype(np.int64)
+    return columns
+
+
+def _whole_steps(rows: Array) -> Array:
+    """Whether the values of each row differ by whole amounts, when they need not."""
+    if rows.dtype.kind != "f":
+        return np.ones(rows.shape[:-1], dtype=bool)
+    steps = rows - rows[..., :1]
+    has_fractions = np.abs(rows).max(axis=-1) < 1 / np.finfo(rows.dtype).eps
+    return (steps == np.rint(steps)).all(axis=-1) & has_fractions
 
 
 def _factor(column: Array) -> Factor:

@@ -1,0 +1,60 @@
+"""The one rule by which a feature is accepted, or structure is said to remain."""
+
+import numpy as np
+from scipy.special import chdtri
+
+from ppv._core.estimate import Array
+
+# The chance that a whole search of pure noise finds something.
+FALSE_ALARM = 0.01
+# A share of the variance below this changes no conclusion.
+IMMATERIAL = 1e-3
+# Noise exceeds this many errors about once in fifteen times.
+MARGIN = 1.5
+
+
+def bar(size: int, tried: float) -> float:
+    """What the squared z-scores of `size` features must add up to, as the best of `tried`.
+
+    It is the upper FALSE_ALARM / tried quantile of a chi-square: Bonferroni's allowance.
+    """
+    return float(chdtri(size, FALSE_ALARM / tried))
+
+
+def squared_scores(rows: Array, residual: Array) -> Array:
+    """z² = (Σ f r)² / Σ f² r² for each row f, which holds however the noise varies."""
+    noise = np.square(rows) @ np.square(residual)
+    return np.square(rows @ residual) / (noise + np.finfo(noise.dtype).tiny)
+
+
+def inflation(rows: Array, residual: Array, starts: Array) -> float:
+    """How much autocorrelation widens the variance of Σ f r, from batches at these `starts`."""
+    products = rows * residual
+    batched = np.add.reduceat(products, starts, axis=1)
+    return max(float(np.square(batched).sum() / np.square(products).sum()), 1.0)
+
+
+def beyond_chance(estimate: Array, error: Array, tried: float) -> Array:
+    """`estimate` where it is positive and passes the bar, and otherwise zero."""
+    return np.where(estimate > np.sqrt(bar(1, tried)) * error, estimate, 0)
+
+
+def hinted(estimate: Array, error: Array) -> Array:
+    """What an error bar should allow for a probe's `estimate`, whether or not it passes the bar.
+
+    That is its excess over a margin, but at most one error unless it is beyond all doubt.
+    """
+    certain = beyond_chance(estimate, error, FALSE_ALARM**-2) > 0
+    return np.clip(estimate - MARGIN * error, 0, np.where(certain, np.inf, error))
+
+
+def agreement(sums: Array) -> tuple[Array, Array]:
+    """Σₖ (E sₖ)², and its error if that is zero, from the parts of each sₖ in separate folds.
+
+    `sums` has shape (fold, k, ...). Only products of different folds enter, so that neither noise
+    nor autocorrelation adds to it.
+    """
+    squares, scale = np.square(sums), len(sums) / (len(sums) - 1)
+    products = np.square(sums.sum(axis=0)) - squares.sum(axis=0)
+    variance = 2 * (np.square(squares.sum(axis=0)) - np.square(squares).sum(axis=0))
+    return scale * products.sum(axis=0), scale * np.sqrt(np.abs(variance.sum(axis=0)))
