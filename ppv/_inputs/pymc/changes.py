@@ -1,6 +1,6 @@
 """How the levels that a prediction asks for relate to the fitted ones, axis by axis."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -46,6 +46,12 @@ class Span:
 
     def __len__(self) -> int:
         return len(self.places)
+
+
+type View = Mapping[Axis, Span]
+
+# A view has this entry while it is that of an index, whose numbers are positions and not values.
+INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
 
 
 @dataclass(eq=False)
@@ -134,6 +140,10 @@ class Changes:
     whole: set[str] = field(default_factory=set)
     rows: set[Axis] = field(default_factory=set)
     outcome_axes: set[Axis] = field(default_factory=set)
+
+    @property
+    def grown(self) -> set[Axis]:
+        return {axis for axis, change in self.by_axis.items() if change.unseen_count}
 
     @property
     def new(self) -> set[str]:

@@ -3,7 +3,8 @@
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._inputs.pymc.extension import IN_AN_INDEX, INDEXING, stale
+from ppv._inputs.pymc.changes import IN_AN_INDEX, INDEXING
+from ppv._inputs.pymc.links import stale
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
     Tensor,
@@ -64,6 +65,24 @@ def check_not_given_away(prediction: Prediction) -> None:
         )
 
 
+def check_own_lags(prediction: Prediction, data: NewData) -> None:
+    """A placeholder for the outcome must not stand in for its own earlier values."""
+    graph, extension = prediction.graph, prediction.model.extension
+    used = value_ancestors(prediction.moments[0], prediction.values)
+    for name, tensor in extension.given.items():
+        if tensor not in used or name not in graph.data or not _is_dummy(prediction, name):
+            continue
+        new, old = data.values[name], graph.variables[name].get_value(borrow=True)
+        is_repeat = new.ndim and len(new) > 1 and (new[-1] == new[-2]).all()
+        is_unlikely = not np.ptp(new) or len(np.unique(old)) == old.size
+        if is_repeat and is_unlikely and not _is_unchanged(prediction, name, data):
+            raise ValueError(
+                f"The model predicts from earlier values of {name!r}, and its new ones look like "
+                "placeholders, which would be taken as known. Ask for one step ahead. For more, "
+                "write the series as `pm.AR`, and give it later labels."
+            )
+
+
 def check_new(prediction: Prediction) -> None:
     model = prediction.model
     for name, members in prediction.changes.groups.items():
@@ -100,7 +119,8 @@ def _check_prior_is_unchanged(prediction: Prediction, name: str) -> None:
         user = next(v for v in ancestors([rv]) if v.owner and value in v.owner.inputs)
         now = extension.inputs(user, view)[user.owner.inputs.index(value)]
         if not (
-            extension.agree(now, extension.fitted(value)) or extension.is_larger_inverse(value)
+            extension.agree(now, extension.fitted(value))
+            or extension.links.is_larger_inverse(value)
         ):
             dims = [c.name for _, c in extension.changed(rv).values()] or graph.dims[name] or [name]
             raise ValueError(stale(name, causes, dims[0] or name))

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import Change, Changes, Span
+from ppv._inputs.pymc.changes import Change, Changes, Span, View
 from ppv._inputs.pymc.conditionals import (
     GAUSSIAN,
     PROCESSES,
@@ -17,7 +17,7 @@ from ppv._inputs.pymc.conditionals import (
     series,
 )
 from ppv._inputs.pymc.exchangeability import check_prior, is_independent
-from ppv._inputs.pymc.extension import Extension, View
+from ppv._inputs.pymc.extension import Extension
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
     Tensor,
@@ -241,8 +241,8 @@ class Redrawing:
         joined = extension.value(cov, {**view, axis: both})
         # A CAR field follows its own density, whose covariance shifts as neighbours are added.
         is_field = operation(uncopied(cov, ["DimShuffle"])) == "Vectorised"
-        if not is_field and not extension.is_larger_inverse(cov):
-            extension.check_prefix(joined, extension.value(cov, past), cov, axis)
+        if not is_field and not extension.links.is_larger_inverse(cov):
+            extension.links.check_prefix(joined, extension.value(cov, past), cov, axis)
         gap = known - extension.value(mean, past)
         batch = [self.length(rv, place, view) for place in range(rv.ndim - 1)]
         rebuilt = unchecked(rv, extension.inputs(rv, view)) if kind(rv) != "MvNormalRV" else rv

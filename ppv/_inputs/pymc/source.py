@@ -73,6 +73,7 @@ class ModelSource(DrawSource):
         checks.check_indices(prediction)
         checks.check_not_given_away(prediction)
         randomness = Randomness(prediction, prediction.moments)
+        checks.check_own_lags(prediction, data)
         checks.check_new(prediction)
         checks.check_kept(prediction, data)
         # In an average, an entry that one model has no use for may serve another.

@@ -18,9 +18,15 @@ from ppv._inputs.pymc.operations import (
 
 
 class Statistics:
-    """`rows` are the axes that the prediction replaces; `outcome_axes`, those of the outcomes."""
+    """`rows` are the axes that the prediction replaces; `outcome_axes`, those of the outcomes.
 
-    def __init__(self, axes: AxisMap, rows: set[Axis], outcome_axes: set[Axis]) -> None:
+    Those that have `grown` have unseen levels.
+    """
+
+    def __init__(
+        self, axes: AxisMap, rows: set[Axis], outcome_axes: set[Axis], grown: Collection[Axis] = ()
+    ) -> None:
+        self.grown = set(grown)
         self.axes, self.graph, self.rows = axes, axes.graph, rows
         self.outcome_axes = outcome_axes if axes.graph.evidence else set()
         self.valued, self.sized = cache(self._valued), cache(self._sized)
@@ -42,6 +48,11 @@ class Statistics:
             return False
         if own & self.rows:
             if lost & theirs and self.is_seen(summary) and self.valued(summary) & lost:
+                # One for each fitted group, say, holds for those groups in any new rows.
+                within = own & self.rows
+                is_clear = lost & self.grown or within.isdisjoint(self.outcome_axes)
+                if is_clear and within.isdisjoint(self.grown) and self.is_data(summary):
+                    return True
                 raise ValueError(self._ambiguity(lost & theirs, own & self.rows))
             return False
         in_prior = is_distribution(user) and self.graph.names.get(user) in self.graph.informed
@@ -121,7 +132,6 @@ class Statistics:
         over_name, within_name = (self.axes.name(next(iter(axes))) for axes in (over, within))
         return (
             f"The model takes a statistic over {over_name!r} for each {within_name!r}, and the "
-            "prediction may change both, so it could keep its fitted value or be taken afresh. If "
-            "only one of them has new rows, give that one's labels in `new_data`. Otherwise "
-            "compute the statistic outside the model, as a `pm.Data`, and give its new values."
-        )
+            "prediction may change both, so it could keep its fitted value or be taken afresh. "
+            "Compute it outside the model, as a `pm.Data`, and give its new values."
+        ) + ("" if self.grown else " Or, if only one has new rows, give that one's labels.")

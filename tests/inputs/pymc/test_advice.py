@@ -525,3 +525,51 @@ def test_placeholder_that_gives_the_target_away(fit):
     for placeholder in ({"seen": [np.nan]}, {}):
         result = ppv.decompose(fit, "raw", model=model, new_data={"x": [5.0], **placeholder})
         check(result, 10 + 10 * fit.b.mean(), 100 * fit.b.var(), 4)
+
+
+def test_group_means_for_fitted_and_for_unseen_groups(fit):
+    def model(means):
+        with pm.Model(coords={"g": list("abc")}) as found:
+            x, i = pm.Data("x", [1.0, 3, 10, 20]), pm.Data("i", [0, 0, 1, 2])
+            mean = pm.Normal("b") * (x - means(x, i)[i]) + pm.Normal("u", 0, 2, dims="g")[i]
+            pm.Normal("y", mean, 1, observed=np.zeros(4))
+        return found
+
+    inside = model(lambda x, i: pt.zeros(3)[i].inc(x) / pt.zeros(3)[i].inc(1))
+    result = ppv.decompose(fit, model=inside, new_data=ROW | {"g": ["b"]})
+    mean = fit.u[..., 1] - 8 * fit.b
+    check(result, mean.mean(), mean.var(), 1)
+    with refused("Compute it outside the model"):
+        ppv.decompose(fit, model=inside, new_data=ROW | {"g": ["z"]}, new="g")
+    outside = model(lambda x, i: pm.Data("means", [2.0, 10, 20]))
+    result = ppv.decompose(fit, model=outside, new_data=ROW | {"g": ["z"], "means": [5]}, new="g")
+    check(result, -3 * fit.b.mean(), 9 * fit.b.var(), 4, 1)
+
+
+def test_placeholders_for_an_outcome_that_is_its_own_lag(fit):
+    series = np.array([1.0, 2, 3])
+    with pm.Model(coords={"t": range(3)}) as model:
+        seen = pm.Data("seen", series, dims="t")
+        lagged = pt.concatenate([[0], seen[:-1]])
+        pm.Normal("y", pm.Normal("b") * lagged, 1, observed=seen, dims="t")
+    with refused("Ask for one step ahead.*`pm.AR`"):
+        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": 0})
+    result = ppv.decompose(fit, model=model, new_data={"t": [3], "seen": 0})
+    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
+    with pm.Model(coords={"t": range(3)}) as model:
+        pm.AR("y", [pm.Normal("b")], init_dist=pm.Normal.dist(), observed=series, dims="t")
+    result = ppv.decompose(fit, model=model, new_data={"t": [4]})
+    check(result, 3 * (fit.b**2).mean(), 9 * (fit.b**2).var(), 1 + (fit.b**2).mean())
+
+
+def test_curve_that_is_scaled_by_its_own_peak(fit):
+    with pm.Model() as model:
+        b = pm.Normal("b")
+        curve = pt.exp(b * pm.Data("x", [0.0, 1]))
+        pm.Normal("y", curve / curve.max(), 1, observed=np.zeros(2))
+    with refused("a variable with `pm.Data` of its own"):
+        ppv.decompose(fit, model=model, new_data={"x": [2.0]})
+    with model:
+        pm.Normal("next", pt.exp(b * pm.Data("later", [2.0])) / curve.max(), 1)
+    mean = np.exp(2 * fit.b) / np.maximum(1, np.exp(fit.b))
+    check(ppv.decompose(fit, "next", model=model), mean.mean(), mean.var(), 1)

@@ -1,0 +1,76 @@
+"""Statistics of the fitted rows, kept at their fitted values."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ppv._inputs.pymc.changes import (
+    View,
+)
+from ppv._inputs.pymc.operations import (
+    Tensor,
+    lookups,
+    operation,
+)
+from ppv._inputs.pymc.rewriting import remade
+
+if TYPE_CHECKING:
+    from ppv._inputs.pymc.extension import Extension
+
+
+class Freezing:
+    def __init__(self, extension: "Extension") -> None:
+        self.extension, self.statistics = extension, extension.statistics
+        self.axes, self.graph, self.changes = extension.axes, extension.graph, extension.changes
+
+    def statistic(
+        self,
+        tensor: Tensor,
+        view: View,
+        seen: bool = False,
+        averaged: bool = False,
+        top: bool = True,
+    ) -> Tensor:
+        """A summary of rows, at its fitted value wherever the fit saw it."""
+        known, extension = self.statistics, self.extension
+        if top and self.axes.spans(tensor) & known.rows:
+            by_label = extension.stitched(tensor, view, partial(extension.fitted, tensor), None)
+            return extension.value(tensor, view) if by_label is None else by_label
+        if not (known.valued(tensor) or known.sized(tensor)):
+            return extension.value(tensor, view)
+        seen |= bool(top or known.valued(tensor)) and known.is_seen(tensor)
+        if known.removes_rows(tensor):
+            is_fixed = (
+                averaged or not known.valued(tensor) or lookups(tensor) or known.is_data(tensor)
+            )
+            if seen and is_fixed:
+                return extension.fitted(tensor)
+            if seen:
+                self.check_complete(tensor, view)
+            return extension.value(tensor, view)
+        if operation(tensor) == "TrueDiv":
+            divisor = tensor.owner.inputs[1]
+            if not seen and known.sized(divisor):
+                return extension.value(tensor, view)
+            averaged |= known.is_data(divisor)
+        inputs = [
+            self.statistic(value, view, seen, averaged, False) for value in tensor.owner.inputs
+        ]
+        return remade(tensor.owner, inputs).outputs[tensor.index]
+
+    def check_complete(self, tensor: Tensor, view: View) -> None:
+        """A share of a total depends on which levels compete, so all of them must be asked for."""
+        for axis in self.statistics.valued(tensor) & view.keys():
+            change = self.changes.by_axis[axis]
+            if change.labelled:
+                complete = bool(np.isin(np.arange(change.fitted), change.places).all())
+            else:
+                complete = len(change.places) == change.fitted or operation(tensor) == "Softmax"
+            if not complete:
+                raise ValueError(
+                    f"The model scales each {change.name!r} by the others, as in shares of a "
+                    "total, so the result depends on whether the fitted ones still compete. If "
+                    f"they do, list them in new_data[{change.name!r}] with the new ones. If not, "
+                    "add the prediction to the model as a variable with `pm.Data` of its own."
+                )
