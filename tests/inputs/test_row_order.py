@@ -231,3 +231,13 @@ def test_weights_follow_their_rows(rng):
     rows = pd.DataFrame({"model": np.repeat(["a", "b"], N), "y": rng.normal(np.repeat([0, 2], N))})
     weights = np.repeat([1.0, 3.0], N) * (np.arange(2 * N) % 7 > 0)
     assert_terms(ppv.decompose(rows, "y", "model", weights=weights), {"model": 0.75, "residual": 1})
+
+
+def test_a_model_takes_independent(rng):
+    import pymc as pm
+
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), 1, observed=0)
+    data = draws(mu=np.sort(rng.normal(size=N)))
+    result = ppv.decompose(data, model=model, independent=True)
+    assert_terms(result, {"parameters": 1, "residual": 1})

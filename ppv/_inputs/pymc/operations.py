@@ -138,7 +138,9 @@ def _known_keys(tensor: Tensor) -> Known:
     if isinstance(op, CAReduce) or name == "Argmax":
         return {0: own}, [axis for axis in own if axis not in _axes(op.axis, len(own))], ()
     if name in ALONG_AN_AXIS and len(own) == len(axes):
-        return {0: axes}, axes, _axes(op.axis, len(axes))
+        # Before PyTensor 3.4, a sort takes its axis as an input.
+        along = op.axis if hasattr(op, "axis") else int(node.inputs[1].eval()) % len(axes)
+        return {0: axes}, axes, _axes(along, len(axes))
     if name == "Join":
         others = [None if axis == op.axis % len(axes) else axis for axis in axes]
         return dict.fromkeys(everywhere, others), others, ()

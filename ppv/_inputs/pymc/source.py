@@ -62,7 +62,7 @@ class ModelSource(DrawSource):
         of_draws = Draws(template, request.sample_dims).labels.keys()
         template = select(template, {dim: coords.pop(dim) for dim in of_draws & coords.keys()})
         self.sample = Draws(template, request.sample_dims)
-        self.layout = self.sample.layout(weights)
+        self.layout = self.sample.layout(weights, request.independent)
 
         parameters = Parameters(axes, fitted, drawn, self.sample)
         parameters.changed = data.values
