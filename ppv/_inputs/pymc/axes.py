@@ -1,6 +1,6 @@
 """Which axes of a model's tensors run over the same levels, whether or not they have names."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 
 from pytensor.compile import SharedVariable
@@ -116,11 +116,23 @@ class AxisMap:
                     (by_key.setdefault(key, set()) if kept else lost).update(carried)
             if tensor in self.graph.names or operation(tensor) == "Shape":
                 by_key, lost = {}, set()
+            if operation(tensor) == "Scan":
+                lost |= self._counting(tensor.owner.inputs[0], found)
             found[tensor] = [
                 frozenset() if axis is None else frozenset({axis, *by_key.get(key, lost)} - {None})
                 for axis, key in zip(self.of(tensor), keys.output, strict=True)
             ]
         return found
+
+    def stepped(self, tensor: Tensor) -> set[Axis]:
+        """The axes along which the operation behind `tensor` runs from the first level on."""
+        name = operation(tensor)
+        if name == "Scan":
+            return self._counting(tensor.owner.inputs[0], self.carried)
+        if name in ("CumOp", "Convolve1d"):
+            place = getattr(tensor.owner.op, "axis", -1) or 0
+            return set(self.carried[tensor][place])
+        return set()
 
     def spans(self, tensor: Tensor) -> set[Axis]:
         return set(self.of(tensor)).union(*self.carried.get(tensor, ())) - {None}
@@ -156,6 +168,18 @@ class AxisMap:
         free = [f"{name}_dim_{i}" for name in graph.free for i in range(len(graph.dims[name]))]
         order = [*graph.lengths, *(dim for dim in free if dim in self.dims), *self.dims]
         return {self.named(dim): dim for dim in reversed(order)}
+
+    def _counting(
+        self, count: Tensor, carried: Mapping[Tensor, list[frozenset[Axis]]]
+    ) -> set[Axis]:
+        """The axes from whose lengths a count is computed, and those that they were cut from."""
+        found = set()
+        for part in value_ancestors(count):
+            member = self._length(part)
+            found.add(self._root(member))
+            if isinstance(member, tuple) and member[0] in carried:
+                found |= carried[member[0]][member[1]]
+        return found - {None}
 
     def _tie(self, tensor: Tensor) -> None:
         node, keys = tensor.owner, self.signature(tensor)

@@ -16,6 +16,7 @@ from ppv._inputs.pymc.graph import Graph
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
     Tensor,
+    is_array,
     is_distribution,
     is_row_number,
     kind,
@@ -172,6 +173,7 @@ class Planner:
                 found.by_axis[axis] = self._change(axis, found.new if axis in renewed else None)
                 self._check_size(axis, found.by_axis[axis])
         self._mark_repeated(found, renewed)
+        found.whole |= self._singled_out(found)
         found.rows, found.outcome_axes = self._rows(found.by_axis), self.outcome_axes
         return found
 
@@ -210,7 +212,9 @@ class Planner:
     def _renewed(self, found: Changes) -> list[Axis]:
         """The axes on which `new` asks for new levels. A variable without one is drawn whole."""
         graph, renewed = self.graph, []
-        picked = {axis for axis, _ in self.axes.looked_up(self.tensors)}
+        looked_up = list(self.axes.looked_up(self.tensors))
+        by_row = {axis for axis, index in looked_up if is_array(index) and index.ndim}
+        picked = {axis for axis, _ in looked_up}
         linked = set().union(*map(self._links, self.tensors))
         for name, members in found.groups.items():
             for member in members:
@@ -232,7 +236,7 @@ class Planner:
                         for a in own
                         if self.data.lengths.get(a) not in (None, self.lengths.get(a))
                     ]
-                    tiers = (self.data.matched, resized, picked, self.outcome_axes, linked)
+                    tiers = (self.data.matched, resized, by_row, picked, self.outcome_axes, linked)
                     chosen = [axis for tier in tiers for axis in own if axis in tier]
                 if chosen and chosen[0] in self.lengths:
                     renewed.append(chosen[0])
@@ -386,6 +390,20 @@ class Planner:
         for axis in renewed:
             change = found.by_axis[axis]
             change.repeated = same_rows and not change.labelled and axis not in self.data.lengths
+
+    def _singled_out(self, found: Changes) -> set[str]:
+        """Variables in `new` at fitted labels, beside others that the target keeps from the fit.
+
+        No label could be a new one, as those others would lack it, so they are drawn afresh.
+        """
+        kept = set(self.graph.roots([self.graph.variables[self.target]])) - found.new
+        return {
+            name
+            for axis, change in found.by_axis.items()
+            if change.labelled and not change.unseen_count
+            for name in self.axes.variables_on(axis)
+            if name in found.groups and not kept.isdisjoint(self.axes.variables_on(axis))
+        }
 
     def _rows(self, by_axis: dict[Axis, Change]) -> set[Axis]:
         rows = {axis for axis, change in by_axis.items() if not change.is_positional}

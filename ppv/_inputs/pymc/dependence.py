@@ -75,11 +75,19 @@ def shape_in(sources: Sequence[Tensor], given: Sequence[Tensor]) -> Callable[[Te
             return worst
         if name in steering and not any(steering[name]):
             return worst
+        if name == "Switch" and _replaces_one_value(tensor) and not inputs[1]:
+            return max(inputs[2], Shape.SMOOTH)
         if name in PRODUCTS and sum(map(bool, inputs)) == 1:
             return worst
         return max(worst, Shape.SMOOTH) if name in SMOOTH | PRODUCTS else Shape.ROUGH
 
     return shape
+
+
+def _replaces_one_value(switch: Tensor) -> bool:
+    """As in `where(p == 0, eps, p)`, which changes nothing that has any probability."""
+    condition, _, value = switch.owner.inputs
+    return operation(condition) == "EQ" and condition.owner.inputs[0] is value
 
 
 class Dependence:

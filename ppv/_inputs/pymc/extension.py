@@ -166,6 +166,7 @@ class Extension:
                 if view[axis] is change.asked:
                     self.links.check_factor(tensor, view, axis)
                     self.links.check_same_rows(tensor, view, axis)
+            self.links.check_start(tensor, view)
         try:
             return self.rebuilt(tensor, view)
         except RevisionError as error:

@@ -81,6 +81,19 @@ class Links:
         self.check_factor(tensor, view, axis)
         return continued
 
+    def check_start(self, tensor: Tensor, view: View) -> None:
+        """A recursion whose result has lost its dimension must not restart at later labels."""
+        for axis in (self.axes.stepped(tensor) - set(self.axes.of(tensor))) & view.keys():
+            change = self.changes.by_axis[axis]
+            is_later = change.labelled and not change.is_numbered_in_order
+            if is_later and view[axis] is change.asked:
+                raise ValueError(
+                    f"The model steps through {change.name!r} (at its {operation(tensor)}), and "
+                    "would start again at the first label that you ask for. Give every label "
+                    "from the first fitted one on, with the data for all of them, and select "
+                    "points with `coords`."
+                )
+
     def continued(self, tensor: Tensor, view: View, axis: Axis) -> Tensor:
         """`tensor` over the view, picked from its values at the fitted and unseen levels."""
         found = self.extension.value(tensor, {**view, axis: self.changes.by_axis[axis].joined})

@@ -1,5 +1,6 @@
 """What is known of PyTensor's operations: which are random, and how each treats its axes."""
 
+import re
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -164,8 +165,8 @@ def _axes(axis: Any, ndim: int) -> list[int]:
 def _core_keys(tensor: Tensor, text: str, places: Iterable[int]) -> Known:
     """For a function that broadcasts, with a signature such as "(n),(n,n)->(n)"."""
     before, after = (
-        [[name for name in part.split(",") if name] for part in side.strip("()").split("),(")]
-        for side in text.replace(" ", "").split("->")
+        [re.findall(r"\w+", part) for part in re.findall(r"\((.*?)\)", side)]
+        for side in text.split("->")
     )
     core = after[min(tensor.index, len(after) - 1)]
     batch = list(range(tensor.ndim - len(core)))

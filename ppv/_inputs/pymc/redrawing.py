@@ -356,8 +356,9 @@ class Redrawing:
         family = kind(uncopied(rv, ["DimShuffle"])).removesuffix("RV") or "custom"
         raise ValueError(
             f"{name!r} has a {family} prior that ties the levels of {change.name!r} together, and "
-            "does not say how to draw another. Give it an exchangeable prior; or include the new "
-            "levels when you fit the model, without observations, and leave out `new`."
+            "ppv cannot draw another given the fitted ones. Include the new levels when you fit "
+            "the model, without observations, and leave out `new`; or build it from independent "
+            "parts, with an exchangeable prior."
         )
 
     def _claimed(self, tensor: Tensor, owner: str) -> Tensor:

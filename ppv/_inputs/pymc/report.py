@@ -85,7 +85,7 @@ def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:
         if name in prediction.redrawn or name in model.kept
     }
     kept, drawn = [], []
-    for change in changes.values():
+    for axis, change in changes.items():
         if change.labelled and change.labels is not None:
             seen = change.places < change.fitted
             old, new = (
@@ -98,7 +98,7 @@ def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:
             )
             kept += old
             drawn += new
-        elif change.repeated:
+        elif change.repeated and set(model.axes.variables_on(axis)) - model.changes.undrawn:
             found.append(f"Each {change.name!r} is a new one, with the data of a fitted one.")
     if kept or drawn:
         facts |= {

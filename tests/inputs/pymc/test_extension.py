@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy import integrate, special, stats
@@ -104,3 +105,63 @@ def test_sharp_bend_between_the_nodes_is_not_missed():
     )
     result = ppv.decompose(ONES, "p", model=model, new="u", random_seed=0)
     assert_terms(result, {"parameters": 0, "u": second - first**2, "residual": 0})
+
+
+def decaying(likelihood, by_count=False):
+    """The state halves and gains 1 at each step, from 10, so after t + 1 it is 2 + 4 / 2**t."""
+    with pm.Model(coords={"day": range(3)}) as model:
+        x, b = pm.Data("x", np.ones(3), dims="day"), pm.Normal("b")
+        first = pt.constant(10.0, dtype="float64")
+        rest = {"outputs_info": [first], "non_sequences": [b], "return_updates": False}
+        if by_count:
+            state = pytensor.scan(lambda last, b: last / 2 + b, n_steps=x.shape[0], **rest)
+        else:
+            state = pytensor.scan(lambda x, last, b: last / 2 + b * x, sequences=[x], **rest)
+        pm.Deterministic("unlabelled", state)
+        likelihood(state, observed=np.ones(3), dims="day")
+    return model
+
+
+@pytest.mark.parametrize("by_count", [False, True])
+@pytest.mark.parametrize(
+    "likelihood",
+    [
+        lambda mu, **rest: pm.Poisson("y", mu, **rest),
+        lambda mu, **rest: pm.NegativeBinomial("y", mu=mu, alpha=2, **rest),
+        lambda mu, **rest: pm.Binomial("y", 100, mu / 100, **rest),
+        lambda mu, **rest: pm.ZeroInflatedPoisson("y", 0.5, 2 * mu, **rest),
+    ],
+)
+def test_recursion_goes_on_under_any_likelihood(likelihood, by_count):
+    model = decaying(likelihood, by_count)
+    result = ppv.decompose(ONES, model=model, new_data={"day": [3, 4], "x": [1.0, 1]})
+    np.testing.assert_allclose(result.mean, [2.5, 2.25])
+
+
+def test_recursion_without_a_dimension_does_not_restart():
+    model = decaying(lambda mu, **rest: pm.Poisson("y", mu.sum(), **rest))
+    with pytest.raises(ValueError, match="every label from the first"):
+        ppv.decompose(ONES, "unlabelled", model=model, new_data={"day": [3, 4], "x": [1.0, 1]})
+    every = {"day": range(5), "x": np.ones(5)}
+    result = ppv.decompose(ONES, "unlabelled", model=model, new_data=every)
+    np.testing.assert_allclose(result.mean[3:], [2.5, 2.25])
+
+
+def test_new_variable_grows_along_the_axis_that_rows_look_up():
+    with pm.Model() as model:
+        effects = (np.array([[1.0, 0], [3, 4]]) @ pm.Normal("z", shape=(2, 3))).T
+        pm.Normal("y", effects[pm.Data("i", [0, 1, 2]), 1], observed=np.zeros(3))
+    data = draws(z=np.ones((400, 2, 3)))
+    result = ppv.decompose(data, model=model, new="z", new_data={"i": [0]}, random_seed=1)
+    assert_terms(result, {"parameters": 0, "z": 25, "residual": 1})
+
+
+def test_one_of_two_effects_is_drawn_afresh_at_fitted_labels():
+    with pm.Model(coords={"area": list("abc")}) as model:
+        both = pm.Normal("noise", 0, 2, dims="area") + pm.Normal("field", dims="area")
+        pm.Normal("y", both, observed=np.zeros(3), dims="area")
+    values = (["area"], np.tile([10.0, 20, 30], (400, 1)))
+    data = draws(noise=values, field=values)
+    result = ppv.decompose(data, model=model, new="noise", new_data={"area": ["b"]}, random_seed=1)
+    assert result.mean == pytest.approx(20)
+    assert_terms(result, {"parameters": 0, "noise": 4, "residual": 1})
