@@ -12,6 +12,7 @@ from ppv._api.calling import open_source, verb
 from ppv._core.estimate import BATCHES, Array, Estimate
 from ppv._core.ledger import Ledger
 from ppv._core.orders import NOTHING, Subset
+from ppv._core.ranges import Ranges
 from ppv._inputs.request import Arguments
 from ppv._inputs.source import Source
 from ppv._measures.spread import Spread
@@ -63,7 +64,8 @@ def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
     DataFrame
         For each step: its ``share`` in order, its ``impact`` with a ``lower`` and an ``upper``
         bound, the ``verdict`` and the ``reason``. The verdict is "drop" if the upper bound is
-        below the threshold, "keep" if the lower bound is above it, and otherwise "unsure". With
+        below the threshold, "keep" if the lower bound is above it, and otherwise "unsure". A step
+        whose term the draws cannot settle takes its range as its bounds, and is never dropped. With
         several prediction points, a row is for the point ``at`` which the step matters most.
 
     Examples
@@ -93,10 +95,13 @@ def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
 
     rng = np.random.default_rng(arguments.random_seed or 0)
     others = [_impacts(other, settings)[1] for other in source.reweighted(rng)]
-    rows = []
+    rows, ranges = [], Ranges(ledger)
     for step, impact in enumerate(impacts):
         replicates = np.array([np.nan_to_num(found[step].both.value) for found in others])
         lower, upper = _bounds(impact.both, replicates, confidence, rng)
+        limits = [ranges.of(ledger.gain(after - {step}, after)) for after in settings[step]]
+        least, most = np.stack(limits, axis=1)
+        lower, upper = np.where(np.isnan(least), lower, least), np.fmax(upper, most)
         values = np.nan_to_num(impact.both.value)
         point = int((lower if lower.max() > threshold else upper).max(axis=0).argmax())
         setting = int(values[:, point].argmax())

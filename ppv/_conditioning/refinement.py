@@ -169,13 +169,14 @@ class Refiner:
         missed = np.hypot(OF_SEARCH * price, OF_GAIN * (shared.loss - outside @ outside))
         seen, errors = self._probe(inside, found, copies)
         unsettled = missed + beyond_chance(seen, errors, POINTS).max() > MAX_MISSED
-        missed += hinted(seen, errors).max()
+        unseen = hinted(seen, errors).max()
         if self.neighbours is not None:
             # What neighbours still share is explained too, though no basis has caught it.
             shared_by, error = self.neighbours.shared(inside[:, None])
             if beyond_chance(shared_by, error * copies, POINTS).item():
                 outside = inside - self.neighbours.echo(inside[:, None])[:, 0]
-        return Residuals(inside, outside - inside, missed, unsettled)
+                unseen = OF_SEARCH * max(unseen - shared_by.item(), 0) + OF_GAIN * shared_by.item()
+        return Residuals(inside, outside - inside, missed + unseen, unsettled)
 
     def _probe(self, residual: Array, found: Found, copies: float) -> tuple[Array, Array]:
         """The variance that each probe sees in `residual`, and its error."""

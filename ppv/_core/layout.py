@@ -26,7 +26,8 @@ class Layout:
         self.uniform = weights is None
         weights = np.ones(self.size) if weights is None else weights / weights.max()
         self.weights = weights / weights.sum()
-        edges = _fold_edges(chains)
+        self.breaks = np.r_[0, np.flatnonzero(chains[1:] != chains[:-1]) + 1, len(chains)]
+        edges = _fold_edges(self.breaks)
         self.folds = [slice(start, stop) for start, stop in pairwise(edges)]
         starts = np.linspace(edges[:-1], edges[1:], BATCHES_PER_FOLD, endpoint=False, axis=1)
         self.edges = np.append(starts.astype(int), self.size)
@@ -37,6 +38,18 @@ class Layout:
     @cached_property
     def root_weights(self) -> Array:
         return np.sqrt(self.weights)
+
+    @cached_property
+    def chains(self) -> Array:
+        """The places of the draws, with shape (chain, draw). Longer chains are thinned to match.
+
+        The folds stand in where there is one chain, or one is too short to halve and compare.
+        """
+        edges = self.breaks
+        if len(edges) == 2 or np.diff(edges).min() < BATCHES_PER_FOLD:
+            edges = self.edges[::BATCHES_PER_FOLD]
+        lengths = np.diff(edges)[:, None]
+        return edges[:-1, None] + np.arange(lengths.min()) * lengths // lengths.min()
 
     @cached_property
     def effective_size(self) -> float:
@@ -63,9 +76,8 @@ class Layout:
         return self.estimate(self.sums(values))
 
 
-def _fold_edges(chains: Array) -> Array:
-    even = np.linspace(0, len(chains), FOLDS + 1).astype(int)
-    breaks = np.r_[0, np.flatnonzero(chains[1:] != chains[:-1]) + 1, len(chains)]
+def _fold_edges(breaks: Array) -> Array:
+    even = np.linspace(0, breaks[-1], FOLDS + 1).astype(int)
     snapped = breaks[np.abs(breaks[:, None] - even).argmin(axis=0)]
-    balanced = np.diff(snapped).min() >= max(BATCHES_PER_FOLD, len(chains) // (2 * FOLDS))
+    balanced = np.diff(snapped).min() >= max(BATCHES_PER_FOLD, breaks[-1] // (2 * FOLDS))
     return snapped if balanced else even

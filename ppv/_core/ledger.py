@@ -32,10 +32,11 @@ class Method(IntEnum):
 
 @dataclass(frozen=True)
 class Term:
-    """One term, and the sets of steps from whose estimates it was made."""
+    """One term, and the sets of steps from whose estimates it was made, each with its weight."""
 
     estimate: Estimate
     parts: tuple[Subset, ...]
+    weights: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,10 @@ class Ledger:
 
     def gain(self, before: Subset, after: Subset) -> Term:
         """What learning `after` explains beyond `before`."""
-        return Term(self.left[before] - self.left[after], (before, after))
+        return Term(self.left[before] - self.left[after], (before, after), (1, -1))
 
     def residual(self, known: Subset) -> Term:
-        return Term(self.left[known] + self.floor, (known,))
+        return Term(self.left[known] + self.floor, (known,), (1,))
 
     def ordered(self, order: Order) -> list[Term]:
         """The terms of Proposition 4.1, outermost first, then the residual."""
@@ -131,9 +132,13 @@ class Ledger:
         terms = []
         for step in range(count):
             effect = Estimate.known(np.zeros_like(self.floor.value))
+            weights = dict.fromkeys(everything, 0.0)
             for before in everything:
                 if step not in before:
-                    weight = np.array(1 / (count * comb(count - 1, len(before))))
-                    effect += self.gain(before, before | {step}).estimate.map(weight.__mul__)
-            terms.append(Term(effect, tuple(everything)))
+                    weight = 1 / (count * comb(count - 1, len(before)))
+                    effect += self.gain(before, before | {step}).estimate.map(
+                        np.array(weight).__mul__
+                    )
+                    weights[before], weights[before | {step}] = weight, -weight
+            terms.append(Term(effect, tuple(weights), tuple(weights.values())))
         return [*terms, self.residual(everything[-1])]

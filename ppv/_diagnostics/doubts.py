@@ -26,12 +26,17 @@ class Doubt(Enum):
         "small. Decompose on a tamer scale (such as the log), tighten the prior, or draw more"
     )
     POOR_MIXING = (
-        "the chains, or parts of them, disagree about the prediction. Check R-hat, and sample "
+        "the chains, or parts of them, disagree about the prediction (R-hat is above 1.1). Sample "
         "for longer; if the rows are not a chain, pass independent=True"
     )
     UNEVEN_WEIGHTS = (
         "a few draws carry most of the weight. Check the Pareto k of the weights, or refit"
     )
+
+    @property
+    def unsettles(self) -> bool:
+        """Whether the steps may explain far more than was found, so that a range is given."""
+        return self in (Doubt.MISFIT, Doubt.THIN_CELLS, Doubt.TOO_WIDE)
 
 
 type Doubts = dict[Doubt, Array]

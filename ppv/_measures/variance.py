@@ -9,18 +9,16 @@ from ppv._conditioning.conditioner import Tile
 from ppv._conditioning.grouping import Grouping
 from ppv._conditioning.plan import Plan
 from ppv._core.blocks import CHUNK_SIZE, NO_EFFECTS, Layers, Moments
-from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
+from ppv._core.estimate import BATCHES, Array, Estimate
 from ppv._core.layout import Layout
 from ppv._core.ledger import Ledger, Method
 from ppv._core.orders import NOTHING, Subset
 from ppv._diagnostics.doubts import Doubt
+from ppv._diagnostics.draws import check_draws
 from ppv._measures.measure import Measure
 
 # A fit that leaves less than this fraction of the variance has left only rounding.
 ROUNDING = 1e-11
-MIN_EFFECTIVE_DRAWS = 100
-# Folds whose means differ by this fraction of the variance imply an R-hat of about 1.1.
-MAX_BETWEEN_FOLDS = 0.15
 
 
 @dataclass(frozen=True)
@@ -94,11 +92,8 @@ def _variance_left(layers: Layers, plan: Plan) -> Ledger:
         left[known], methods[known] = within, max(method, plan.method)
 
     floor = floors[NO_EFFECTS]
-    total = left[NOTHING].value + floor.value
-    doubts[NOTHING, Doubt.HEAVY_TAILS] = _few_draws_dominate(base, layout, variance + floor)
-    doubts[NOTHING, Doubt.POOR_MIXING] = _folds_disagree(mean, total, layout)
-    uneven = layout.effective_size < min(MIN_EFFECTIVE_DRAWS, layout.size / 2)
-    doubts[NOTHING, Doubt.UNEVEN_WEIGHTS] = np.full(total.shape, uneven)
+    for doubt, where in check_draws(base, layout, mean, variance, floor).items():
+        doubts[NOTHING, doubt] = where
     mean = Estimate(mean.value + tiles[NO_EFFECTS].origin, mean.deviations)
     return Ledger(
         _mark(mean, base.undefined, np.nan),
@@ -122,27 +117,3 @@ def _mark(estimate: Estimate, where: Array | None, value: float) -> Estimate:
         return estimate
     deviations = np.where(where, np.nan, estimate.deviations)
     return Estimate(np.where(where, value, estimate.value), deviations)
-
-
-def _few_draws_dominate(moments: Moments, layout: Layout, total: Estimate) -> Array:
-    """Whether at most ten draws, and at most one in 200, supply half of the variance."""
-    few = int(np.clip(layout.size // 200, 1, 10))
-    # Such draws show in their batch, which spares most points a second reading.
-    suspect = total.deviations.max(axis=0) > (0.5 / few - 0.5 / BATCHES) * total.value
-    if suspect.any():
-        means = moments.mean[:, suspect].astype(float)
-        parts = np.square(means - layout.weights @ means)
-        if moments.var is not None:
-            parts += np.broadcast_to(moments.var, moments.mean.shape)[:, suspect]
-        parts *= layout.weights[:, None]
-        largest = np.partition(parts, -few, axis=0)[-few:].sum(axis=0)
-        suspect[suspect] = largest > 0.5 * parts.sum(axis=0)
-    return suspect
-
-
-def _folds_disagree(mean: Estimate, total: Array, layout: Layout) -> Array:
-    pulls = mean.deviations.reshape(FOLDS, BATCHES_PER_FOLD, -1).sum(axis=1)
-    weights = layout.batch_weights.reshape(FOLDS, -1).sum(axis=1)
-    between = (np.square(pulls) / weights[:, None]).sum(axis=0)
-    # Independent draws alone reach 30 / n about once in a million.
-    return between > max(MAX_BETWEEN_FOLDS, 30 / layout.effective_size) * total

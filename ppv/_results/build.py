@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from ppv._core.estimate import Array, Estimate
+from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger, Term
 from ppv._core.orders import Order
+from ppv._core.ranges import Ranges
 from ppv._measures.measure import Measure
 from ppv._results.description import RESIDUAL, Description
 from ppv._results.warnings import warnings_for
 
 FORMAT_VERSION = 1
+LIMITS = ["share_lower", "share_upper"]
 NEGATIVE_NOTE = (
     "Where a term is below zero, that is Monte Carlo noise around a small true value. It is left "
     "as estimated, so that the terms stay unbiased and add up."
@@ -39,14 +41,22 @@ def order_free(ledger: Ledger, description: Description, measure: Measure) -> xr
     return _dataset(ledger, description, ledger.shapley(count), names, labels, notation, measure)
 
 
-def term_columns(terms: Sequence[Term], total: Estimate, quantity: str) -> dict[str, Array]:
-    """Values, shares and their errors, a term at a time because batch deviations are bulky."""
-    rows = []
+def term_columns(terms: Sequence[Term], ledger: Ledger, measure: Measure) -> dict[str, Array]:
+    """Values, shares and their errors, a term at a time because batch deviations are bulky.
+
+    The limits of the shares are there only if some term is unsettled.
+    """
+    rows, total = [], ledger.total
     for term in terms:
         share = term.estimate / total
         rows.append((term.estimate.value, term.estimate.error, share.value, share.error))
-    names = (quantity, "mcse", "share", "share_mcse")
-    return dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))
+    names = (measure.quantity, "mcse", "share", "share_mcse")
+    columns = dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))
+    if not measure.signed and (ranges := Ranges(ledger)).unsettled:
+        limits = np.stack([ranges.of(term) for term in terms], axis=1)
+        if np.isfinite(limits).any():
+            columns |= dict(zip(LIMITS, limits, strict=True))
+    return columns
 
 
 def _dataset(
@@ -59,7 +69,7 @@ def _dataset(
     measure: Measure,
 ) -> xr.Dataset:
     names, total = [*steps, RESIDUAL], ledger.total
-    columns = term_columns(terms, total, measure.quantity)
+    columns = term_columns(terms, ledger, measure)
     dataset = description.axes.dataset(
         {name: (["term"], column) for name, column in columns.items()}
         | {

@@ -9,12 +9,14 @@ import xarray as xr
 
 from ppv._core.blocks import Outcomes
 from ppv._results import intervals
+from ppv._results.build import LIMITS
 from ppv._results.description import Axes
-from ppv._results.display import Report, Table, number, percent, plus_minus
+from ppv._results.display import Report, Table, number, percent, plus_minus, span
 from ppv._results.stored import Stored
 
 MAX_POINTS_SHOWN = 4
 LEGEND = "A row is the {} that would go if that source were known. ± is one Monte Carlo error."
+RANGE_NOTE = "A range is given where the draws cannot settle a term."
 
 
 class Terms(Stored):
@@ -29,13 +31,29 @@ class Terms(Stored):
 
     @property
     def mcse(self) -> xr.DataArray:
-        """The Monte Carlo standard error of each term; NaN where it is unknown."""
+        """The standard error of each term, with what a regression may have missed.
+
+        NaN where it is unknown.
+        """
         return self.dataset["mcse"]
 
     @property
     def share_mcse(self) -> xr.DataArray:
-        """The Monte Carlo standard error of each share; NaN where it is unknown."""
+        """The same error for each share."""
         return self.dataset["share_mcse"]
+
+    @property
+    def share_lower(self) -> xr.DataArray:
+        """The least share that the draws support for a term that they cannot settle; else NaN."""
+        return self._limit("share_lower")
+
+    @property
+    def share_upper(self) -> xr.DataArray:
+        """The greatest share that the draws support for such a term; else NaN."""
+        return self._limit("share_upper")
+
+    def _limit(self, name: str) -> xr.DataArray:
+        return self.dataset.get(name, xr.full_like(self.share, np.nan).rename(name))
 
     @property
     def total(self) -> xr.DataArray:
@@ -61,7 +79,9 @@ class Terms(Stored):
         round_to : int, optional
             Decimal places. By default nothing is rounded.
         """
-        columns = [self._quantity, "mcse", "share", "share_mcse", "method", "notation", "label"]
+        limits = [name for name in LIMITS if name in self.dataset]
+        columns = [self._quantity, "mcse", "share", "share_mcse", *limits]
+        columns += ["method", "notation", "label"]
         frame = self.dataset[columns].to_dataframe(["term", *self.total.dims])[columns]
         return frame if round_to is None else frame.round(round_to)
 
@@ -72,6 +92,8 @@ class Terms(Stored):
         else:
             tables = [self._average_table(axes)]
         notes = [LEGEND.format(self._quantity), *self.notes]
+        if self.share_lower.notnull().any():
+            notes.insert(1, RANGE_NOTE)
         return Report(f"{self._title} of {self.target}", tables, notes, self.warnings)
 
     def _point_table(self, axes: Axes, point: int) -> Table:
@@ -89,6 +111,9 @@ class Terms(Stored):
         # Weighting by the total makes each share that of the averaged terms.
         weights = self.total / self.total.sum()
         shares = (self.dataset[["share", "share_mcse"]] * weights).sum(dims, min_count=1)
+        for limit in (self.share_lower, self.share_upper):
+            averaged = (limit.fillna(self.share) * weights).sum(dims)
+            shares[limit.name] = averaged.where(limit.notnull().any(dims))
         data = self.dataset.mean(dims).assign(shares.where(np.isfinite(self.total.sum())))
         caption = (
             f"Averaged over {sizes}: total {number(float(data['total']))}. "
@@ -109,6 +134,12 @@ class Terms(Stored):
                 *(data[name].values for name in names), strict=True
             )
         ]
+        if LIMITS[0] in data:
+            total = float(data["total"])
+            for row, lower, upper in zip(rows, *(data[n].values for n in LIMITS), strict=True):
+                if np.isfinite(lower):
+                    values = f"{number(lower * total, 2)} to {number(upper * total, 2)}"
+                    row[2:6] = values, "", span(lower, upper), ""
         header = ["source", "notation", self._quantity, "", "share", "", "method"]
         caption = caption[0].upper() + caption[1:]
         return Table(

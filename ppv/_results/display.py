@@ -113,5 +113,10 @@ def percent(value: float) -> str:
     return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
 
 
+def span(lower: float, upper: float) -> str:
+    """A range of shares, rounded outwards."""
+    return f"{np.floor(100 * lower):.0f}% to {np.ceil(100 * upper):.0f}%"
+
+
 def plus_minus(text: str) -> str:
     return text if text == "n/a" else f"± {text}"

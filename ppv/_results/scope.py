@@ -18,7 +18,7 @@ from ppv._messages import suggestion
 from ppv._results import build
 from ppv._results.decomposition import Decomposition
 from ppv._results.description import RESIDUAL, Axes, Description
-from ppv._results.display import Report, Table, number, percent, plus_minus
+from ppv._results.display import Report, Table, number, percent, plus_minus, span
 from ppv._results.stored import Stored
 from ppv._results.warnings import warnings_for
 
@@ -120,7 +120,7 @@ class Scope(Stored):
                 rows.append((" > ".join(names), name, places.setdefault(parts, len(places))))
         order_names, term_names, row_places = map(np.array, zip(*rows, strict=True))
         terms = [ledger.gain(*p) if len(p) == 2 else ledger.residual(*p) for p in places]
-        columns = build.term_columns(terms, ledger.total, "variance")
+        columns = build.term_columns(terms, ledger, Variance())
         methods = np.array([max(ledger.methods[known] for known in p).label for p in places])
         table = description.axes.dataset({k: (["term"], v[row_places]) for k, v in columns.items()})
         table["method"] = ("term", methods[row_places])
@@ -173,15 +173,13 @@ class Scope(Stored):
 
     def _report(self) -> Report:
         frame = self._summary(list(islice(self._orders(), MAX_ORDERS_SHOWN)))
-        shown = frame[["share", "share_mcse"]].groupby(["order", "term"], sort=False).mean()
+        limits, by = frame.reindex(columns=build.LIMITS), ["order", "term"]
+        ranged = limits.notna().groupby(by, sort=False).any()
+        limits = limits.apply(pd.Series.fillna, value=frame["share"])
+        shown = frame[["share", "share_mcse"]].join(limits).groupby(by, sort=False).mean()
+        shown[build.LIMITS] = shown[build.LIMITS].where(ranged)
         rows = [
-            [
-                str(order),
-                ",  ".join(
-                    f"{term} {percent(share)} {plus_minus(percent(error))}".removesuffix(" n/a")
-                    for (_, term), share, error in terms.itertuples()
-                ),
-            ]
+            [str(order), ",  ".join(_shown(term, *row) for (_, term), *row in terms.itertuples())]
             for order, terms in shown.groupby("order", sort=False)
         ]
         points = self._description.axes.points
@@ -192,3 +190,9 @@ class Scope(Stored):
             notes.insert(0, f"The first {len(rows)} are shown; .summary() has all.")
         title = f"{len(self)} decompositions of the posterior predictive variance of {self.target}"
         return Report(title, [Table(caption, ["order", "shares"], rows, [])], notes, self.warnings)
+
+
+def _shown(term: str, share: float, error: float, lower: float, upper: float) -> str:
+    if np.isfinite(lower):
+        return f"{term} {span(lower, upper)}"
+    return f"{term} {percent(share)} {plus_minus(percent(error))}".removesuffix(" n/a")

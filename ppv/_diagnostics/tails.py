@@ -1,0 +1,59 @@
+"""Whether an average rests on a few draws, by ArviZ's Pareto k. Cheap screens come first.
+
+A tail of shape k has moments below 1 / k, so squares with k of 1 or more have no mean.
+"""
+
+import numpy as np
+
+from ppv._core.estimate import Array, Estimate
+from ppv._core.layout import Layout
+
+# With 4,000 draws, k comes out above this nine times in ten when it is truly 1.
+MAX_K = 0.8
+# The usual limit for importance weights.
+MAX_WEIGHTS_K = 0.7
+MIN_EFFECTIVE_DRAWS = 100
+# Squares whose variance is this multiple of their squared mean are far from a normal's, at 2.
+UNEVEN = 7
+# A variance that so few draws supply half of, and one in 200 at most, has no useful error.
+FEW, ONE_IN = 10, 200
+# The fewest draws in a tail whose shape is worth fitting.
+MIN_TAIL = 20
+
+
+def may_be_uneven(variance: Estimate, layout: Layout) -> Array:
+    """The free screen: do batches differ in `variance`, as with heavy tails or one wide chain?"""
+    between = (np.square(variance.deviations) / layout.batch_weights[:, None]).mean(axis=0)
+    return between * layout.size > UNEVEN * np.square(variance.value)
+
+
+def few_dominate(parts: Array) -> Array:
+    """Whether the sum of each column of the non-negative `parts` may have no expectation."""
+    few = int(np.clip(len(parts) // ONE_IN, 1, FEW))
+    largest = np.partition(parts, -few, axis=0)[-few:].sum(axis=0)
+    return (largest > parts.sum(axis=0) / 2) | exceeds(parts, MAX_K)
+
+
+def uneven_weights(layout: Layout) -> bool:
+    if layout.effective_size > layout.size / 2:
+        return False
+    few = layout.effective_size < MIN_EFFECTIVE_DRAWS
+    return few or bool(exceeds(layout.weights[:, None], MAX_WEIGHTS_K)[0])
+
+
+def exceeds(parts: Array, limit: float) -> Array:
+    """Whether the Pareto k of each column's right tail is above `limit`."""
+    size = int(min(3 * np.sqrt(len(parts)), len(parts) / 5))
+    if size < MIN_TAIL:
+        return np.zeros(parts.shape[1], dtype=bool)
+    tail = np.partition(parts, -size - 1, axis=0)[-size - 1 :]
+    # A tail of a few repeated values, as of a rare event, has no shape to fit.
+    suspect = (tail[0] > 0) & ((tail == tail[0]).sum(axis=0) < size / 4)
+    # Hill's estimate of k is steadier than the fit, and errs upwards for lighter tails.
+    suspect[suspect] = np.log(tail[1:, suspect] / tail[0, suspect]).mean(axis=0) > limit
+    if suspect.any():
+        from arviz_stats.base import array_stats
+
+        columns = parts[:, suspect].T[:, None] / tail[0, suspect, None, None]
+        suspect[suspect] = array_stats.pareto_khat(columns, r_eff=1, tail="right") > limit
+    return suspect
