@@ -13,10 +13,13 @@ from ppv._diagnostics.doubts import Doubts
 
 
 class Tile:
-    """Draws of a few prediction points, centred so that an offset costs no precision."""
+    """Draws of a few prediction points, centred so that an offset costs no precision.
 
-    def __init__(self, values: Array, layout: Layout) -> None:
-        self.layout = layout
+    `parts` are as in `Moments`.
+    """
+
+    def __init__(self, values: Array, layout: Layout, parts: Array | None = None) -> None:
+        self.layout, self.parts = layout, parts
         self.origin = values[layout.weights.argmax()].astype(float)
         with np.errstate(invalid="ignore", over="ignore"):
             self.values = np.subtract(values, self.origin, order="C")
@@ -31,11 +34,15 @@ class Tile:
 
 @dataclass(frozen=True)
 class Fit:
-    """Conditional means of a tile: from all draws, and with each draw's own fold left out."""
+    """Conditional means of a tile: from all draws, and with each draw's own fold left out.
+
+    The error of `allowance` is the variance that the fit may have missed. Its value is zero.
+    """
 
     inside: Array
     outside: Array
     doubts: Doubts = field(default_factory=dict)
+    allowance: Estimate | None = None
 
 
 class Conditioner(Protocol):

@@ -28,8 +28,9 @@ SLIGHT = 0.1
 class Task:
     """One point's standardised `target`, and what a learner needs to know about the draws.
 
-    `design` holds the linear terms. All the draws are worth `size` independent ones, and
-    autocorrelation widens the variance of a score by `inflation`.
+    `design` holds the terms to start from. Repeats of a draw hide overfitting by the factor
+    `copies`, and with autocorrelation they widen the variance of a score by `inflation`. All the
+    draws are worth `size` independent ones.
     """
 
     dictionary: Dictionary
@@ -37,6 +38,7 @@ class Task:
     target: Array
     weights: Array
     folds: Array
+    copies: float
     inflation: float
     size: float
 

@@ -17,11 +17,13 @@ from ppv._core.orders import Subset
 class Given:
     """The `variables` to condition on, or None if they are known to fix the conditional mean.
 
-    `effects` names the new groups among them, and so the layer of moments to use.
+    `effects` names the new groups among them, and so the layer of moments to use. `parts` are
+    the places of those in `Moments.parts` that the variables fix.
     """
 
     variables: Sequence[Variable] | None = ()
     effects: Effects = NO_EFFECTS
+    parts: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -70,4 +72,4 @@ def _conditioner(given: Given, layout: Layout, finer: Grouping | None) -> Condit
     # Imported late, because it loads much of SciPy.
     from ppv._conditioning.regression import Regression
 
-    return Regression(given.variables, layout)
+    return Regression(given.variables, layout, given.parts)

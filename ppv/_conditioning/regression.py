@@ -11,13 +11,16 @@ from ppv._conditioning.copies import Copies
 from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted
 from ppv._conditioning.features import Features
 from ppv._conditioning.grouping import Grouping, lone_weight
+from ppv._conditioning.inspection import Inspector
 from ppv._conditioning.ladder import build_ladder
 from ppv._conditioning.probes import MAX_DIMENSIONS, Neighbours, between_cells
 from ppv._conditioning.projection import Projection
-from ppv._conditioning.proposals import LEADERS
-from ppv._conditioning.refinement import Refiner, Residuals
+from ppv._conditioning.proposals import LEADERS, build_dictionary
+from ppv._conditioning.refinement import Refiner
+from ppv._conditioning.residuals import Residuals
+from ppv._conditioning.sparse import SparseFitter
 from ppv._conditioning.variables import Variable, cells
-from ppv._core.estimate import BATCHES_PER_FOLD, FOLDS, Array, Estimate
+from ppv._core.estimate import Array, Estimate
 from ppv._core.layout import Layout
 from ppv._core.ledger import Method
 from ppv._diagnostics.doubts import Doubt, Doubts
@@ -28,7 +31,7 @@ MAX_OPTIMISM = 0.35
 
 @dataclass(frozen=True)
 class Solution:
-    """`Residuals` for each point, and the variance that its fit may have `missed`."""
+    """Each point's weighted residuals, their `growth` out of fold, and the variance `missed`."""
 
     inside: Array
     growth: Array
@@ -39,15 +42,20 @@ class Solution:
 class Regression:
     """Least squares on a ladder of bases that all points share, refined point by point.
 
-    Each point's result depends on that point alone, so chunking cannot change it.
+    Each point's result depends on that point alone, so chunking cannot change it. `parts` are
+    the places of those in a tile that the variables fix.
     """
 
     method = Method.REGRESSION
 
     def __init__(
-        self, variables: Sequence[Variable], layout: Layout, as_labels: bool = False
+        self,
+        variables: Sequence[Variable],
+        layout: Layout,
+        parts: Sequence[int] = (),
+        as_labels: bool = False,
     ) -> None:
-        self.variables, self.layout = variables, layout
+        self.variables, self.layout, self.parts = variables, layout, list(parts)
         self.features = Features(variables, layout, as_labels)
         self.ladder = build_ladder(self.features, layout)
         self.projection = Projection(self.ladder.basis, layout.folds)
@@ -56,29 +64,30 @@ class Regression:
     def fit(self, tile: Tile) -> Fit:
         solution, roots = self._solve(tile), self.layout.root_weights[:, None]
         inside = tile.values - solution.inside / roots
-        return Fit(inside, inside - solution.growth / roots, solution.doubts)
+        allowance = Estimate.known(np.zeros_like(solution.missed))
+        allowance = self._widened(allowance, solution)
+        return Fit(inside, inside - solution.growth / roots, solution.doubts, allowance)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         solution = self._solve(tile)
         inside, outside = solution.inside, solution.growth
         outside += inside
         sums = [_dots(inside[rows], outside[rows]) for rows in self.layout.batches]
-        estimate = self.layout.estimate(np.stack(sums))
-        if solution.missed.any():
-            estimate = widen(estimate, solution.missed, self._seed)
-        return estimate, solution.doubts
+        return self._widened(self.layout.estimate(np.stack(sums)), solution), solution.doubts
 
-    @property
-    def _seed(self) -> list[int]:
-        """Differs from one set of variables to another, and not with their units."""
-        return [len(self.features.cells), *(row.argmax() for row in self.features.columns)]
+    def _widened(self, estimate: Estimate, solution: Solution) -> Estimate:
+        if not solution.missed.any():
+            return estimate
+        # This seed differs from one set of variables to another, and not with their units.
+        seed = [len(self.features.cells), *(row.argmax() for row in self.features.columns)]
+        return estimate.widened(solution.missed, seed)
 
     @cached_property
     def _refiner(self) -> Refiner:
-        linear = self.ladder.sizes[0]
-        return Refiner(
-            self.features, self.projection, linear, self.copies, self._neighbours, self.layout
-        )
+        features, layout = self.features, self.layout
+        fitter = SparseFitter(self.projection, self.ladder.sizes[0], layout)
+        inspector = Inspector(features, fitter.design[1:], self.copies, self._neighbours, layout)
+        return Refiner(build_dictionary(features), fitter, inspector, layout)
 
     @cached_property
     def _neighbours(self) -> Neighbours | None:
@@ -129,9 +138,13 @@ class Regression:
         misfit = np.zeros_like(searched)
         for point in np.flatnonzero(searched):
             scale = np.sqrt(variance[point])
-            start = Residuals(inside[:, point] / scale, growth[:, point] / scale)
-            best = self._refiner.refine(targets[:, point] / scale, start, copies[point])
-            inside[:, point], growth[:, point] = best.inside * scale, best.growth * scale
+            start = Residuals(
+                inside[:, point] / scale, (inside[:, point] + growth[:, point]) / scale
+            )
+            parts = np.empty((0, 0)) if tile.parts is None else tile.parts[self.parts, :, point]
+            best = self._refiner.refine(targets[:, point] / scale, start, copies[point], parts)
+            inside[:, point] = best.inside * scale
+            growth[:, point] = (best.outside - best.inside) * scale
             missed[point] += best.missed * variance[point]
             misfit[point] = best.unsettled
 
@@ -169,19 +182,6 @@ class Regression:
         return beyond_chance(seen, errors, len(probes)).any(axis=0), hinted(seen, errors).max(
             axis=0
         )
-
-
-def widen(estimate: Estimate, amount: Array, seed: Sequence[int]) -> Estimate:
-    """Add `amount` to the error in quadrature, as a further pull on each batch.
-
-    Carried so, it passes through sums and ratios. The pulls are at right angles to the estimate's
-    own, and unrelated to those of another `seed`.
-    """
-    pattern = np.random.default_rng(seed).normal(size=(FOLDS, BATCHES_PER_FOLD, 1))
-    pattern = (pattern - pattern.mean(axis=1, keepdims=True)).reshape(-1, 1)
-    own, tiny = estimate.deviations, np.finfo(float).tiny
-    pulls = pattern - own * (pattern * own).sum(axis=0) / (_dots(own, own) + tiny)
-    return Estimate(estimate.value, own + pulls * amount / Estimate(amount, pulls).error)
 
 
 def _dots(left: Array, right: Array) -> Array:

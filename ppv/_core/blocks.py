@@ -30,6 +30,7 @@ class Moments:
     - `noise` is the variance that simulation added to `mean`.
     - `infinite` marks points whose variance does not exist; `var` is zero there.
     - `undefined` marks points whose mean does not exist either; `mean` is zero there.
+    - `parts` are numbers from which a model makes `mean`, with shape (part, draw, point).
     """
 
     mean: Array
@@ -38,6 +39,7 @@ class Moments:
     noise: Array | None = None
     infinite: Array | None = None
     undefined: Array | None = None
+    parts: Array | None = None
 
     def columns(self, points: slice | Array) -> "Moments":
         width = self.mean.shape[1]

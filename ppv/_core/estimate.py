@@ -60,6 +60,19 @@ class Estimate:
         """Apply a linear function that acts on the trailing axes."""
         return Estimate(linear(self.value), linear(self.deviations))
 
+    def widened(self, amount: Array, seed: Sequence[int]) -> "Estimate":
+        """Add `amount` to each point's error in quadrature, as a further pull on each batch.
+
+        Carried so, it passes through sums and ratios. The pulls are at right angles to the
+        estimate's own, and unrelated to those of another `seed`.
+        """
+        pattern = np.random.default_rng(seed).normal(size=(FOLDS, BATCHES_PER_FOLD, 1))
+        pattern = (pattern - pattern.mean(axis=1, keepdims=True)).reshape(-1, 1)
+        own = self.deviations
+        overlap = (pattern * own).sum(axis=0) / (np.square(own).sum(axis=0) + np.finfo(float).tiny)
+        pulls = pattern - own * overlap
+        return Estimate(self.value, own + pulls * amount / Estimate(amount, pulls).error)
+
     def __add__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value + other.value, self.deviations + other.deviations)
 

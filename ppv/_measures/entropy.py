@@ -81,6 +81,10 @@ def _entropy_left(layers: Layers, plan: Plan) -> Ledger:
             # The entropy of a mean of a few replicates is too low, by this to second order.
             parts += noise / np.maximum(2 * probabilities, np.finfo(float).tiny)
         left[known] = average(parts) - floor
+        if fit.allowance is not None:
+            # To second order, a class's missed variance costs this much entropy.
+            lost = fit.allowance / Estimate.known(2 * mean.value + np.finfo(float).tiny)
+            left[known] += lost.map(lambda v: v.reshape(*v.shape[:-1], -1, plan.classes).sum(-1))
         methods[known] = max(conditioner.method if known else Method.EXACT, plan.method)
         for doubt, where in fit.doubts.items():
             doubts[known, doubt] = where.reshape(-1, plan.classes).any(axis=1)

@@ -32,7 +32,7 @@ class Spread(Variance):
     def left(self, layers: Layers, plan: Plan) -> Ledger:
         layout, conditioner = plan.layout, plan.conditioners[self.given]
         moments = layers[plan.given[self.given].effects]
-        tile = Tile(moments.mean, layout)
+        tile = Tile(moments.mean, layout, moments.parts)
         fit = conditioner.fit(tile)
         squares = (tile.values - fit.inside) * (tile.values - fit.outside)
         if moments.var is not None:

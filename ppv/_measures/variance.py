@@ -61,7 +61,7 @@ class Covariance(Variance):
 def _variance_left(layers: Layers, plan: Plan) -> Ledger:
     """E Var(Y | S) = E Var(mean | S) + E[var], for each set S of steps in `plan`."""
     layout, base = plan.layout, layers[NO_EFFECTS]
-    tiles = {effects: Tile(moments.mean, layout) for effects, moments in layers.items()}
+    tiles = {effects: Tile(own.mean, layout, own.parts) for effects, own in layers.items()}
     floors = {effects: _floor(moments, layout) for effects, moments in layers.items()}
     everything = plan.conditioners[NOTHING]
     assert isinstance(everything, Grouping)

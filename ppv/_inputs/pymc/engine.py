@@ -87,12 +87,13 @@ class Engine:
         if isinstance(self.solver, Simulation):
             self.method = Method.NESTED_SIMULATION
 
-    def blocks(self, wanted: frozenset[Effects], classes: int) -> Sequence[Block]:
+    def blocks(self, wanted: frozenset[Effects], classes: int, extra: int = 0) -> Sequence[Block]:
+        """Each block leaves room for so many `extra` arrays of its size."""
         if self.randomness.sources and self._has_no_variance:
             width = self.points.width
             missing = Moments(np.zeros((self.draws, width)), undefined=np.ones(width, dtype=bool))
             return [HeldBlock(width, dict.fromkeys(wanted, missing))]
-        parts = self.points.parts(max(fitting(self.draws * len(wanted) ** 2), classes))
+        parts = self.points.parts(max(fitting(self.draws * (len(wanted) ** 2 + extra)), classes))
         return [
             ModelBlock(part.width, self.solver, part, wanted, self._seed(BLOCKS, place))
             for place, part in enumerate(parts)

@@ -17,6 +17,7 @@ from ppv._inputs.pymc.engine import Engine
 from ppv._inputs.pymc.evaluation import Batched
 from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.operations import Tensor, random_parts
+from ppv._inputs.pymc.parts import Part, fixed_parts
 from ppv._inputs.steps import Step, Steps
 from ppv._messages import listing
 
@@ -85,12 +86,29 @@ class Learning:
         fitted_levels = [n for n in from_trace if n in self.groups and step.rest]
         return list(dict.fromkeys([*names, *step.others, *fitted_levels]))
 
+    def parts(self, step: Step) -> list[Part]:
+        """The parts of the mean that a step fixes, where it does not fix them all."""
+        names, prediction = self._names(step), self.prediction
+        if self.engine.points.contrast is not None or self.classes > 1 or self._fixes_mean(names):
+            return []
+
+        @cache
+        def is_fixed(tensor: Tensor) -> bool:
+            varies = prediction.parameters.behind([tensor])
+            is_random = random_parts([tensor], prediction.values)
+            return bool(varies) and not is_random and self._fixes([tensor], names)
+
+        return list(dict.fromkeys(fixed_parts(prediction.moments[0], is_fixed)))
+
     def _fixes_mean(self, names: Sequence[str]) -> bool:
+        return self._fixes(self.prediction.drivers, names)
+
+    def _fixes(self, tensors: Sequence[Tensor], names: Sequence[str]) -> bool:
         prediction, graph = self.prediction, self.graph
         made = [name for name in names if name in graph.variables and name not in graph.free]
         known = [prediction.value(graph.variables[name]) for name in made]
-        behind = prediction.parameters.behind(prediction.drivers)
-        reached = set(ancestors(prediction.drivers, blockers=[*known, *behind])) - set(known)
+        behind = prediction.parameters.behind(tensors)
+        reached = set(ancestors(tensors, blockers=[*known, *behind])) - set(known)
         return all(name in names for tensor, name in behind.items() if tensor in reached)
 
     def cohorts(self, steps: Sequence[Step]) -> list[Array]:

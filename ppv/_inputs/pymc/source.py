@@ -1,6 +1,7 @@
 """A trace together with its PyMC model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
 
@@ -21,6 +22,7 @@ from ppv._inputs.pymc.fitted import recall_fit
 from ppv._inputs.pymc.learning import Learning
 from ppv._inputs.pymc.new_data import read_new_data
 from ppv._inputs.pymc.parameters import Parameters
+from ppv._inputs.pymc.parts import with_parts
 from ppv._inputs.pymc.points import Points
 from ppv._inputs.pymc.prediction import Prediction, only_outcome
 from ppv._inputs.pymc.simulation import MAX_VALUES
@@ -37,6 +39,8 @@ from ppv._results.description import Description
 # Outcomes simulated for predictive quantiles, over all draws.
 QUANTILE_OUTCOMES = 20_000
 MAX_COHORTS = 1000
+# Each part of the mean is as large as the draws of the mean.
+MAX_PARTS = 16
 
 
 class ModelSource(DrawSource):
@@ -102,9 +106,10 @@ class ModelSource(DrawSource):
 
     def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
         """Points that depend on different new levels are conditioned cohort by cohort."""
-        cohorts = self.learning.cohorts([self.steps.learned(s, self.parameters) for s in wanted])
+        steps = [self.steps.learned(known, self.parameters) for known in wanted]
+        cohorts = self.learning.cohorts(steps)
         if len(cohorts) < 2:
-            return super().ledgers(wanted, measure)
+            return [self._with_parts(wanted, steps, measure)]
         if len(cohorts) > MAX_COHORTS or self.sample.size * self.points.width > MAX_VALUES:
             raise ValueError(
                 f"New levels that are learned before the parameters need a regression for each of "
@@ -132,6 +137,21 @@ class ModelSource(DrawSource):
             ledgers.append(self.estimate(wanted, measure, reveal, partial(blocks_of, points)))
         order = np.argsort(np.concatenate(cohorts)[:: self.classes])
         return [Ledger.concatenate(ledgers).arranged(order)]
+
+    def _with_parts(self, wanted: Sequence[Subset], steps: list[Step], measure: Measure) -> Ledger:
+        """Estimate with the parts of the mean that each step fixes among its features."""
+        found = dict.fromkeys(part for step in steps for part in self.learning.parts(step))
+        parts = list(found)[:MAX_PARTS]
+
+        def reveal(step: Step) -> Given:
+            own = [parts.index(part) for part in self.learning.parts(step) if part in parts]
+            return replace(self.reveal(step), parts=own)
+
+        def blocks(effects: frozenset[Effects]) -> Sequence[Block]:
+            plain = self.engine.blocks(effects, self.classes, len(parts))
+            return with_parts(plain, parts, self.engine) if parts else plain
+
+        return self.estimate(wanted, measure, reveal, blocks)
 
     def _description(self) -> Description:
         prediction, contrast, axes = self.prediction, self.points.contrast, self.points.axes
