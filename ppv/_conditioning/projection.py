@@ -10,7 +10,8 @@ import numpy as np
 
 from ppv._core.estimate import FOLDS, Array
 
-RIDGE = 1e-7
+# More than the rounding error of a basis, in double and in single precision.
+RIDGE, SINGLE_RIDGE = 1e-7, 1e-3
 # A richer basis must lower the unbiased residual variance by this many standard deviations.
 EVIDENCE = 2.0
 # On sticky chains the correction for overfitting can itself fall short by this fraction.
@@ -67,9 +68,10 @@ class Projection:
         self.basis, self.folds = basis, folds
         self.grams = np.stack([basis[:, fold] @ basis[:, fold].T for fold in folds])
         # Triangular factors of (I - gram)^-1 serve every leading block of the basis at once.
-        factors = np.linalg.cholesky((1 + RIDGE) * np.eye(len(basis)) - self.grams)
+        ridge = RIDGE if basis.dtype == float else SINGLE_RIDGE
+        factors = np.linalg.cholesky((1 + ridge) * np.eye(len(basis)) - self.grams)
         self.roots = _invert_lower(factors)
-        self.lost = RIDGE * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
+        self.lost = ridge * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
 
     def overfit(self, residuals: Array, sizes: Array) -> Array:
         """How much each residual grows when its fold is left out, given each point's size."""

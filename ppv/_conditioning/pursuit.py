@@ -160,8 +160,8 @@ def fit_link(model: Model, target: Array, roots: Array) -> Model:
     design = model.design
     curve = fit_curve(model.index, model.fitted, target, roots)
     for _ in range(TURNS):
-        rows = _linearise(curve, design, roots)
-        step = solve(rows, (target - curve.fitted) * roots)[len(curve.basis) :] @ design
+        change = solve(_linearise(curve, design, roots), (target - curve.fitted) * roots)
+        step = change[len(curve.basis) :] @ design
         moves = (curve.index + length * step for length in (1, 0.3, 0))
         trials = (fit_curve(index, curve.fitted, target, roots) for index in moves)
         better = next((trial for trial in trials if trial.loss < curve.loss), None)

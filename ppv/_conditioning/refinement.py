@@ -105,7 +105,7 @@ class Refiner:
         if self.inspector.sees_all:
             return best.missed < MAX_ALLOWANCE
         # The shared bases may have found what the search could not.
-        left = task.weights @ np.square(task.target - found.model.fitted)
+        left = float(task.weights @ np.square(task.target - found.model.fitted))
         return _is_short(found, best) and left < shared.loss + WORTH_LEARNING
 
     def _unless_misfit(self, task: Task, fit: Residuals, found: Found) -> Residuals | None:

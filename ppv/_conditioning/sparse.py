@@ -3,6 +3,7 @@
 import numpy as np
 
 from ppv._conditioning.evidence import FALSE_ALARM, bar
+from ppv._conditioning.features import MAX_CURVED
 from ppv._conditioning.learners import Task
 from ppv._conditioning.logarithm import exponentiate, logarithm
 from ppv._conditioning.projection import Projection, orthonormalise
@@ -34,9 +35,11 @@ class SparseFitter:
         """What the linear terms and the model's tangent leave of the weighted `target`."""
         begins_linear = task.design is self.design and found.model.slope is None
         tangent = found.model.tangent[len(self.linear) * begins_linear :]
-        added = orthonormalise(tangent.astype(float), self.linear, NEW / 100)
+        # Double precision lets an exact fit show as such, but a wide model has no room for it.
+        linear = self.linear if len(tangent) < MAX_CURVED else self.tangent
+        added = orthonormalise(tangent.astype(linear.dtype), linear, NEW / 10)
         residual = target - (self.linear @ target) @ self.linear
-        residual -= (added @ residual) @ added
+        residual -= (added @ residual.astype(added.dtype)) @ added
         growth = self.projection.overfit(residual[:, None], np.array([len(self.linear)]))
         if len(added):
             extra = Projection(added, self.layout.folds)
@@ -46,7 +49,7 @@ class SparseFitter:
         return Residuals(residual, residual + growth[:, 0] * task.copies, OF_SEARCH * price)
 
     def on_log_scale(self, task: Task) -> tuple[Residuals | None, Found]:
-        """A model of the target's log. It gives no fit if the target follows another curve in it."""
+        """A model of the target's log. There is no fit if the target has another curve in it."""
         logs, scale = logarithm(task.target, task.weights)
         found, roots = self.search(task, logs), self.layout.root_weights
         fit = self.project(task, logs * roots, found)

@@ -47,10 +47,10 @@ def classify(columns: Array) -> Variable:
     if rows.dtype.kind not in "biuf":
         return Variable(tuple(_factor(row) for row in rows), np.empty((0, len(columns))))
     factors, whole, measured = [], [], np.ones(len(rows), dtype=bool)
-    for place in np.flatnonzero(_whole_steps(rows[:, :MANY_LEVELS])):
-        if _whole_steps(rows[place]):
+    for place in np.flatnonzero(whole_steps(rows[:, :MANY_LEVELS])):
+        if whole_steps(rows[place]):
             factor = _factor(rows[place])
-            if factor.levels > max(MANY_LEVELS, len(columns) / DRAWS_PER_LEVEL):
+            if _is_measurement(factor, rows[place]):
                 whole.append(factor)
             else:
                 factors.append(factor)
@@ -66,6 +66,13 @@ def cells(factors: Sequence[Factor], size: int) -> Array:
     return codes
 
 
+def _is_measurement(factor: Factor, column: Array) -> bool:
+    """Levels that seldom repeat, unless they run without a gap, as the numbers of groups do."""
+    if factor.levels <= max(MANY_LEVELS, len(column) / DRAWS_PER_LEVEL):
+        return False
+    return bool(np.ptp(np.diff(np.unique(column))) > 0)
+
+
 def _take(rows: Array, kept: Array) -> Array:
     """The kept rows, without a copy of a wide block that keeps them all."""
     return rows if kept.all() else rows[kept]
@@ -76,7 +83,11 @@ def _elapsed(columns: Array) -> Array:
     if columns.dtype.kind == "O":
         kind = pd.api.types.infer_dtype(columns.ravel())
         if kind in ("date", "datetime"):
-            columns = pd.to_datetime(columns.ravel(), utc=True).values.reshape(columns.shape)
+            columns = (
+                pd.to_datetime(columns.ravel(), utc=True)
+                .tz_localize(None)
+                .values.reshape(columns.shape)
+            )
         elif kind == "timedelta":
             columns = pd.to_timedelta(columns.ravel()).values.reshape(columns.shape)
     if columns.dtype.kind in "mM":
@@ -84,7 +95,7 @@ def _elapsed(columns: Array) -> Array:
     return columns
 
 
-def _whole_steps(rows: Array) -> Array:
+def whole_steps(rows: Array) -> Array:
     """Whether the values of each row differ by whole amounts, when they need not."""
     if rows.dtype.kind != "f":
         return np.ones(rows.shape[:-1], dtype=bool)

@@ -22,7 +22,7 @@ class Layout:
 
     def __init__(self, chains: Array, weights: Array | None = None, dealt: bool = False) -> None:
         self.max_lone_weight = MAX_LONE_WEIGHT_DEALT if dealt else MAX_LONE_WEIGHT
-        self.size = len(chains)
+        self.size, self.dealt = len(chains), dealt
         self.uniform = weights is None
         weights = np.ones(self.size) if weights is None else weights / weights.max()
         self.weights = weights / weights.sum()
@@ -43,11 +43,11 @@ class Layout:
     def chains(self) -> Array:
         """The places of the draws, with shape (chain, draw). Longer chains are thinned to match.
 
-        The folds stand in where there is one chain, or one is too short to halve and compare.
+        Halves of the sample stand in where there is one chain, or one is too short to split.
         """
         edges = self.breaks
         if len(edges) == 2 or np.diff(edges).min() < BATCHES_PER_FOLD:
-            edges = self.edges[::BATCHES_PER_FOLD]
+            edges = self.edges[:: BATCHES // 2]
         lengths = np.diff(edges)[:, None]
         return edges[:-1, None] + np.arange(lengths.min()) * lengths // lengths.min()
 

@@ -7,14 +7,13 @@ through much that R-hat then clears.
 import numpy as np
 
 from ppv._core.estimate import Array
-from ppv._core.layout import Layout
+from ppv._core.layout import MIN_DRAWS, Layout
 
 MAX_RHAT = 1.1
 # At that R-hat, half chains differ by a fifth of the variance. The screens pass a third of this.
 BETWEEN = (MAX_RHAT**2 - 1) / 3
-# The variance between the means of independent draws exceeds this multiple of its expectation
-# about once in a hundred times with four chains. Below it, R-hat says only that they are short.
-CHANCE = 2.5
+# In short chains R-hat is high by chance, so half chains must also differ by this many errors.
+ERRORS = 4.5
 # Values are clipped at this quantile and its opposite, as ranks would tame them.
 CLIP = 0.05
 # Draws from which those quantiles are judged.
@@ -33,7 +32,13 @@ def may_disagree(mean_pulls: Array, variance: Array, layout: Layout) -> Array:
 
 
 def disagree(values: Array, layout: Layout) -> Array:
-    """Whether R-hat exceeds MAX_RHAT, for each column of (draw, point) `values`."""
+    """Whether R-hat exceeds MAX_RHAT, for each column of (draw, point) `values`.
+
+    Independent draws that were dealt to the folds have no chains to compare, and very short chains
+    give no verdict.
+    """
+    if layout.dealt or layout.chains.shape[1] < MIN_DRAWS:
+        return np.zeros(values.shape[1], dtype=bool)
     chains = layout.chains
     half = chains.shape[1] // 2
     halves = values[np.vstack([chains[:, :half], chains[:, -half:]])].astype(float)
@@ -54,4 +59,5 @@ def disagree(values: Array, layout: Layout) -> Array:
 def _differ(halves: Array) -> Array:
     """For values with shape (half chain, draw, point)."""
     between = halves.mean(axis=1).var(axis=0, ddof=1)
-    return between > max(BETWEEN, CHANCE / halves.shape[1]) * halves.var(axis=1).mean(axis=0)
+    chance = (1 + ERRORS * np.sqrt(2 / (len(halves) - 1))) / halves.shape[1]
+    return between > max(BETWEEN, chance) * halves.var(axis=1).mean(axis=0)

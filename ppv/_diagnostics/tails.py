@@ -23,8 +23,8 @@ MIN_TAIL = 20
 
 def may_be_uneven(variance: Estimate, layout: Layout) -> Array:
     """The free screen: do batches differ in `variance`, as with heavy tails or one wide chain?"""
-    between = (np.square(variance.deviations) / layout.batch_weights[:, None]).mean(axis=0)
-    return between * layout.size > UNEVEN * np.square(variance.value)
+    relative = variance.deviations / np.where(variance.value > 0, variance.value, np.inf)
+    return (np.square(relative) / layout.batch_weights[:, None]).mean(axis=0) * layout.size > UNEVEN
 
 
 def few_dominate(parts: Array) -> Array:

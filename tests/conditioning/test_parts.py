@@ -151,10 +151,11 @@ def test_stacking_weighs_fits_by_their_precision_out_of_fold(rng):
 def test_widening_adds_in_quadrature_and_does_not_cancel(rng):
     estimate = LAYOUT.average(rng.normal(size=(N, 50)))
     amount = np.full(50, 0.2)
-    one, other = estimate.widened(amount, [1]), estimate.widened(amount, [2])
+    one, *others = (estimate.widened(amount, [seed]) for seed in range(100))
     np.testing.assert_array_equal(one.value, estimate.value)
     np.testing.assert_allclose(one.error, np.hypot(0.2, estimate.error), rtol=0.01)
-    assert np.all((one - other).error > 0.2)
+    variances = [(one - other).error[0] ** 2 for other in others]
+    assert np.mean(variances) == pytest.approx(2 * 0.2**2, rel=0.1)
 
 
 def test_fitted_conditional_means_are_near_the_true_ones(rng):

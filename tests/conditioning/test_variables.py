@@ -54,7 +54,13 @@ def test_dates_and_durations_are_measurements(convert, rng):
     frame = pd.DataFrame({"when": days, "y": np.sin(days / 500) + rng.normal(size=1000)})
     plain = ppv.decompose(frame, "y", ["when"])
     dated = ppv.decompose(frame.assign(when=convert(days)), "y", ["when"])
-    np.testing.assert_allclose(dated.share, plain.share, atol=1e-9)
+    # Objects, like text, mark a table as made by hand, and its rows go to other folds.
+    np.testing.assert_allclose(dated.share, plain.share, atol=plain.share_mcse[0].item() / 10)
+
+
+def test_groups_numbered_without_a_gap_are_grouped(rng):
+    group = rng.permutation(np.repeat(np.arange(1, 101), 5))
+    assert ppv.decompose(draws(g=group, y=rng.normal(size=500)), "y", ["g"]).method[0] == "grouped"
 
 
 def test_columns_are_sorted_into_factors_and_numbers(rng):

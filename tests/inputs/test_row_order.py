@@ -174,6 +174,7 @@ def test_a_grid_in_the_shape_of_chains(rng):
 
 
 @pytest.mark.parametrize("form", ["bare", "text", "counter and clock", "joined"])
+@pytest.mark.filterwarnings("ignore:.*R-hat:ppv.ReliabilityWarning")
 def test_sticky_chains_stay_protected(form):
     """The step is irrelevant. Shuffled, these rows give it a share of about 0.1."""
     shares = []

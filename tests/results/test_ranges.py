@@ -50,10 +50,8 @@ def test_a_scope_gives_the_same_ranges(wide):
 
 
 def test_only_unsettled_points_are_ranged(wide):
-    data = wide.assign(y=wide.x[..., :6].rename(x_dim_0="point").copy())
-    data["y"][..., 0] = wide.y
-    data["x"] = wide.x[..., :150]
-    result = ppv.decompose(data, "y", ["x"])
+    x = wide.x.values.reshape(600, -1)
+    result = ppv.decompose(draws(x=x, y=np.c_[wide.y.values.ravel(), x[:, :5]]), "y", ["x"])
     assert result.share_lower[0].notnull().values.tolist() == [True] + [False] * 5
     assert "% to 100%" in repr(result)
 

@@ -49,7 +49,7 @@ class Column:
 
     @cached_property
     def is_discrete(self) -> bool:
-        return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
+        return self.values.dtype.kind != "f" or bool(discrete.whole_steps(self.values))
 
     @property
     def is_factor(self) -> bool:
@@ -116,7 +116,7 @@ def has_one_row_each(variables: Sequence[Variable], size: int) -> bool:
 
     Random draws would collide. These are the runs of a design, and the factors fix each one.
     """
-    factors = [factor for variable in variables for factor in variable.factors]
+    factors = [factor for variable in variables for factor in (*variable.factors, *variable.whole)]
     if len(factors) < 2 or not size <= prod(factor.levels for factor in factors) <= 2 * size:
         return False
     return bool(discrete.cells(factors, size).max() == size - 1)
