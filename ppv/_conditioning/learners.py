@@ -4,7 +4,7 @@ A fit is a pair of rows: its values from all the draws, and with each draw's own
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
@@ -46,6 +46,13 @@ class Task:
     def training(self) -> Array:
         """The weights without each fold in turn, and then with all."""
         return self.weights * (self.folds != np.arange(FOLDS + 1)[:, None])
+
+    def with_features(self, rows: Array) -> "Task":
+        """Start from these standardised `rows` too, and offer them as factors."""
+        if not len(rows):
+            return self
+        dictionary = replace(self.dictionary, families=[*self.dictionary.families, rows])
+        return replace(self, design=np.vstack([self.design, rows]), dictionary=dictionary)
 
     def pair(self, predictions: Array) -> Array:
         """A fit, from predictions for each row of `training`. None may leave the target's range."""

@@ -54,14 +54,13 @@ class Refiner:
         shared = replace(shared, outside=target - fitted * roots)
         if len(parts):
             parts = standardise(parts).astype("f4")
+            # Under a link, a wide block comes down to a regression on the parts alone.
             narrow = replace(task, design=np.vstack([np.ones_like(task.target), parts]))
-            if settled := self._sparse(narrow, target, shared)[0]:
-                return settled
-            families = [*task.dictionary.families, parts]
-            design = np.vstack([task.design, parts])
-            task = replace(
-                task, design=design, dictionary=replace(task.dictionary, families=families)
-            )
+            if len(task.design) > MAX_CUBED and self.fitter.follows_curve(narrow):
+                settled = self._sparse(narrow, target, shared)[0]
+                if settled:
+                    return settled
+            task = task.with_features(self.fitter.beyond_linear(parts))
         settled, found = self._sparse(task, target, shared)
         return settled or self._learn(task, shared, found)
 

@@ -31,13 +31,28 @@ class SparseFitter:
             start = fit_linear(task.design, target, self.roots)
         return pursue(task.dictionary, start, target, self.roots, task.inflation, task.size)
 
+    def follows_curve(self, task: Task) -> bool:
+        """Whether the target follows a curve in its linear fit to the task's design."""
+        model = fit_linear(task.design, task.target, self.roots)
+        residual = (task.target - model.fitted) * self.roots
+        return link_gain(model, self.roots, residual, task.inflation) > 0
+
+    def beyond_linear(self, rows: Array) -> Array:
+        """Those of the standardised `rows` that the linear terms do not span."""
+        weighted = rows * self.roots
+        inside = np.square(weighted @ self.tangent.T).sum(axis=1)
+        return rows[inside < (1 - NEW) * np.vecdot(weighted, weighted)]
+
     def project(self, task: Task, target: Array, found: Found) -> Residuals:
-        """What the linear terms and the model's tangent leave of the weighted `target`."""
+        """What the linear terms and the model's tangent leave of the weighted `target`.
+
+        The tangent is used up.
+        """
         begins_linear = task.design is self.design and found.model.slope is None
         tangent = found.model.tangent[len(self.linear) * begins_linear :]
         # Double precision lets an exact fit show as such, but a wide model has no room for it.
         linear = self.linear if len(tangent) < MAX_CURVED else self.tangent
-        added = orthonormalise(tangent.astype(linear.dtype), linear, NEW / 10)
+        added = orthonormalise(tangent.astype(linear.dtype, copy=False), linear, NEW / 10)
         residual = target - (self.linear @ target) @ self.linear
         residual -= (added @ residual.astype(added.dtype)) @ added
         growth = self.projection.overfit(residual[:, None], np.array([len(self.linear)]))

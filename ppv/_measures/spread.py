@@ -13,7 +13,7 @@ from ppv._core.ledger import Ledger
 from ppv._core.mixture import Mixture
 from ppv._core.orders import NOTHING, Subset
 from ppv._measures.measure import Measure
-from ppv._measures.variance import Variance
+from ppv._measures.variance import Variance, variance_left
 
 # A fitted variance is kept above this fraction of the average, where its root is well behaved.
 MIN_VARIANCE = 0.1
@@ -45,7 +45,7 @@ class Spread(Variance):
             fitted = np.maximum(conditioner.fit(tile).inside + tile.origin, lowest)
             # One Newton step for the root keeps the noise in, where the estimator can count it.
             deviations = (fitted + squares) / (2 * np.sqrt(fitted))
-        return super().left(dict.fromkeys(layers, Moments(deviations)), plan)
+        return variance_left(dict.fromkeys(layers, Moments(deviations)), plan, check=False)
 
     def from_variance(self, ledger: Ledger) -> Ledger | None:
         return None

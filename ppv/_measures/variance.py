@@ -28,7 +28,7 @@ class Variance(Measure):
     quantity = "variance"
 
     def left(self, layers: Layers, plan: Plan) -> Ledger:
-        return _variance_left(layers, plan)
+        return variance_left(layers, plan, check=True)
 
     def divergence(self, means: Array, centres: Array) -> tuple[Array, Array]:
         gap = means - centres
@@ -58,8 +58,11 @@ class Covariance(Variance):
         return {}
 
 
-def _variance_left(layers: Layers, plan: Plan) -> Ledger:
-    """E Var(Y | S) = E Var(mean | S) + E[var], for each set S of steps in `plan`."""
+def variance_left(layers: Layers, plan: Plan, check: bool) -> Ledger:
+    """E Var(Y | S) = E Var(mean | S) + E[var], for each set S of steps in `plan`.
+
+    With `check`, the draws are also tested for heavy tails and poor mixing.
+    """
     layout, base = plan.layout, layers[NO_EFFECTS]
     tiles = {effects: Tile(own.mean, layout, own.parts) for effects, own in layers.items()}
     floors = {effects: _floor(moments, layout) for effects, moments in layers.items()}
@@ -92,8 +95,9 @@ def _variance_left(layers: Layers, plan: Plan) -> Ledger:
         left[known], methods[known] = within, max(method, plan.method)
 
     floor = floors[NO_EFFECTS]
-    for doubt, where in check_draws(base, layout, mean, variance, floor).items():
-        doubts[NOTHING, doubt] = where
+    if check:
+        for doubt, where in check_draws(base, layout, mean, variance, floor).items():
+            doubts[NOTHING, doubt] = where
     mean = Estimate(mean.value + tiles[NO_EFFECTS].origin, mean.deviations)
     return Ledger(
         _mark(mean, base.undefined, np.nan),
