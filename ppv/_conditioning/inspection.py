@@ -1,7 +1,5 @@
 """Choosing the probes that suit some variables, and running them on one point's residuals."""
 
-from functools import cached_property
-
 import numpy as np
 
 from ppv._conditioning.copies import Copies
@@ -31,6 +29,7 @@ class Inspector:
         self.features, self.directions, self.copies = features, directions, copies
         self.nearest, self.layout = nearest, layout
         self.cubics = Cubics(directions) if len(directions) < MAX_CUBED else None
+        self.known: dict[tuple[int, ...], Neighbours] = {}
         self.sees_all = nearest is not None and len(features.columns) <= FEW_COLUMNS
 
     def inspect(self, residual: Array, found: Found, copies: float) -> tuple[Array, Array]:
@@ -49,13 +48,19 @@ class Inspector:
         return seen, errors
 
     def _close_neighbours(self, found: Found) -> Neighbours:
-        """Neighbours in the few variables that matter, and in the fit."""
-        if self.sees_all:
-            return self._in_every_variable
-        rows = self.features.numbers[most_notable(found.attention, LEADERS)]
-        places = np.stack([ranks(row) for row in (*rows, found.model.index)])
-        return Neighbours(places, self.copies.folds, self.layout, NEIGHBOURS)
+        """Neighbours in the few variables that matter and, under a link, in its index."""
+        chosen = tuple(np.sort(most_notable(found.attention, LEADERS)).tolist())
+        if self.sees_all or (not chosen and found.model.slope is None and self.nearest):
+            chosen = tuple(range(len(self.features.columns)))
+        elif found.model.slope is not None or not chosen:
+            return self._neighbours(chosen, found.model.index)
+        # The same few variables serve many points.
+        if chosen not in self.known:
+            self.known[chosen] = self._neighbours(chosen)
+        return self.known[chosen]
 
-    @cached_property
-    def _in_every_variable(self) -> Neighbours:
-        return Neighbours(self.features.places, self.copies.folds, self.layout, NEIGHBOURS)
+    def _neighbours(self, chosen: tuple[int, ...], *others: Array) -> Neighbours:
+        places = [ranks(row) for row in (*self.features.numbers[list(chosen)], *others)]
+        if self.sees_all:
+            places += list(2 * self.features.levels)
+        return Neighbours(np.stack(places), self.copies.folds, self.layout, NEIGHBOURS)

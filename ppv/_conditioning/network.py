@@ -14,7 +14,7 @@ from ppv._conditioning.descent import CORNER, Adam, batches, soft_sign, with_one
 from ppv._core.estimate import Array
 
 FIRST, SECOND = 16, 8
-STEPS, RATE = 1500, 0.03
+STEPS, RATE = 2000, 0.03
 # The directions that the first layer uses turn slowly, so they are found only this often.
 REFRESH = 10
 
@@ -32,8 +32,8 @@ class Prior:
     weights: float
 
 
-FEW_DIRECTIONS = Prior(directions=35, inputs=0, weights=0.3)
-FEW_INPUTS = Prior(directions=5, inputs=5, weights=2.5)
+FEW_DIRECTIONS = Prior(directions=25, inputs=0, weights=0.1)
+FEW_INPUTS = Prior(directions=8, inputs=5, weights=1.5)
 
 
 def fit_networks(inputs: Array, target: Array, weights: Array, prior: Prior, size: float) -> Array:

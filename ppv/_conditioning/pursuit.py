@@ -55,7 +55,13 @@ class Found:
 
 
 def pursue(
-    dictionary: Dictionary, start: Model, target: Array, roots: Array, inflation: float, size: float
+    dictionary: Dictionary,
+    start: Model,
+    target: Array,
+    roots: Array,
+    inflation: float,
+    size: float,
+    rounds: int = ROUNDS,
 ) -> Found:
     """Grow `start`, a fit to the standardised `target`. `roots` are the roots of the weights.
 
@@ -65,7 +71,7 @@ def pursue(
     model, accepted, attention = start, 0, np.zeros(1)
     leaders = leading_parents(dictionary, target, np.square(roots))
     recent = leaders[:0]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         residual = (target - model.fitted) * roots
         if residual @ residual < IMMATERIAL / 2:
             break

@@ -42,8 +42,10 @@ class Refiner:
     inspector: Inspector
     layout: Layout
 
-    def refine(self, target: Array, shared: Residuals, copies: float, parts: Array) -> Residuals:
-        """Improve on what the `shared` bases leave of the weighted `target`.
+    def refine(
+        self, target: Array, shared: Residuals, size: int, copies: float, parts: Array
+    ) -> Residuals:
+        """Improve on what the first `size` of the `shared` features leave of the weighted `target`.
 
         `copies` is the factor by which repeats of a draw hide overfitting. `parts` are features
         that a model says the target is made of, with shape (part, draw).
@@ -61,6 +63,13 @@ class Refiner:
                 if settled:
                     return settled
             task = task.with_features(self.fitter.beyond_linear(parts))
+        if task.design is self.fitter.design and len(task.design) < size <= MAX_CUBED:
+            # Checking a small polynomial is quicker than finding its terms again.
+            found = self.fitter.check(task, size)
+            if not found.accepted:
+                settled = self._unless_misfit(task, shared, replace(found, accepted=1))
+                if settled:
+                    return settled
         settled, found = self._sparse(task, target, shared)
         return settled or self._learn(task, shared, found)
 

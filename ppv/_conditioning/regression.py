@@ -142,7 +142,9 @@ class Regression:
                 inside[:, point] / scale, (inside[:, point] + growth[:, point]) / scale
             )
             parts = np.empty((0, 0)) if tile.parts is None else tile.parts[self.parts, :, point]
-            best = self._refiner.refine(targets[:, point] / scale, start, copies[point], parts)
+            best = self._refiner.refine(
+                targets[:, point] / scale, start, chosen[point], copies[point], parts
+            )
             inside[:, point] = best.inside * scale
             growth[:, point] = (best.outside - best.inside) * scale
             missed[point] += best.missed * variance[point]

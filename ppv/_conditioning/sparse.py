@@ -25,11 +25,16 @@ class SparseFitter:
     def search(self, task: Task, target: Array) -> Found:
         """Grow a model of the standardised `target` from the task's design."""
         if task.design is self.design:
-            fitted = self.tangent @ (target * self.roots) @ self.design
-            start = Model(self.design, fitted, fitted, self.tangent)
+            start = _projected(self.design, self.tangent, target * self.roots)
         else:
             start = fit_linear(task.design, target, self.roots)
         return pursue(task.dictionary, start, target, self.roots, task.inflation, task.size)
+
+    def check(self, task: Task, size: int) -> Found:
+        """One round of search for what the first `size` rows of the projection have missed."""
+        tangent = self.projection.basis[:size].astype("f4")
+        start = _projected(tangent / self.roots, tangent, task.target * self.roots)
+        return pursue(task.dictionary, start, task.target, self.roots, task.inflation, task.size, 1)
 
     def follows_curve(self, task: Task) -> bool:
         """Whether the target follows a curve in its linear fit to the task's design."""
@@ -74,3 +79,8 @@ class SparseFitter:
         if link_gain(along, self.roots, inside.astype("f4"), task.inflation):
             return None, found
         return Residuals(inside, outside, fit.missed), found
+
+
+def _projected(design: Array, tangent: Array, weighted: Array) -> Model:
+    fitted = tangent @ weighted @ design
+    return Model(design, fitted, fitted, tangent)
