@@ -1,9 +1,12 @@
 """Problems whose explained share is known. Each takes a generator and gives (x, y, share)."""
 
+import warnings
+
 import numpy as np
 from scipy.special import expit
 
-from tests.helpers import N, autoregressive, sticky
+import ppv
+from tests.helpers import N, autoregressive, draws, sticky
 
 
 def ishigami(inputs):
@@ -112,14 +115,18 @@ AUTOCORRELATED = {
 }
 
 
-def score(problem, repeats):
-    """The errors of the estimated share, and its reported Monte Carlo errors."""
-    import ppv
-    from tests.helpers import draws
-
+def score(problem, repeats, first_seed=0):
+    """For each seed: the share's miss, its reported error, and whether there was a warning."""
     rows = []
-    for seed in range(repeats):
+    for seed in range(first_seed, first_seed + repeats):
         x, y, truth = problem(np.random.default_rng(seed))
-        result = ppv.decompose(draws(x=x, y=y), "y", by=["x"])
-        rows.append((float(result.share[0]) - truth, float(result.share_mcse[0])))
+        with warnings.catch_warnings(action="ignore", category=ppv.ReliabilityWarning):
+            result = ppv.decompose(draws(x=x, y=y), "y", by=["x"], progressbar=False)
+        share, error = float(result.share[0]), float(result.share_mcse[0])
+        rows.append((share - truth, error, bool(result.warnings)))
     return np.array(rows).T
+
+
+def unwarned_misses(misses, errors, warned):
+    """The fraction of runs in which the truth is outside two errors, and nothing says so."""
+    return np.mean((np.abs(misses) > 2 * errors) & (warned == 0))

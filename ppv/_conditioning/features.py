@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from ppv._conditioning.grouping import lone_weight
 from ppv._conditioning.variables import MANY_LEVELS, Factor, Variable, cells
+from ppv._core.blocks import CHUNK_SIZE, fitting, runs
 from ppv._core.estimate import Array
 from ppv._core.layout import MAX_LONE_WEIGHT, Layout
 
@@ -118,19 +119,23 @@ class Features:
 
     @cached_property
     def extremes(self) -> Array:
-        """The two least, the middle and the two greatest of each block, and of all together.
+        """The two least, middle, two greatest and length of each block, and of all together.
 
-        The elements of a vector are often exchangeable, and then matter through their order.
+        The elements of a vector are often exchangeable, and then matter through their order or
+        their spread.
         """
         groups = [[block] for block in self.blocks] + [self.blocks] * (len(self.blocks) > 1)
         found = [np.empty((0, self.size))]
         for blocks in groups:
             width = sum(map(len, blocks))
             places = [0, 1, width // 2, width - 2, width - 1]
-            if width >= len(places):
-                stretches = (slice(n, n + MAX_LINEAR) for n in range(0, self.size, MAX_LINEAR))
-                parts = (np.hstack([block[:, draws].T for block in blocks]) for draws in stretches)
-                found.append(np.vstack([np.sort(part)[:, places] for part in parts]).T)
+            if width < len(places):
+                continue
+            rows = []
+            for draws in runs(self.size, fitting(width, CHUNK_SIZE)):
+                part = np.sort(np.hstack([block[:, draws].T for block in blocks], dtype=float))
+                rows.append(np.c_[part[:, places], np.vecdot(part, part)])
+            found.append(np.vstack(rows).T)
         return standardise(np.vstack(found)).astype("f4")
 
 

@@ -58,8 +58,12 @@ def leading_parents(dictionary: Dictionary, target: Array, weights: Array) -> Ar
     numbers, spread = dictionary.numbers, np.abs(target)
     spread = (spread - np.average(spread, weights=weights)) * weights
     strengths = numbers @ (target * weights), np.einsum("fn,fn,n->f", numbers, numbers, spread)
-    by_mean, by_spread = (np.argsort(-np.abs(strength))[:LEADERS] for strength in strengths)
-    groups = [group for size in (2, 3) for group in combinations(by_spread, size)]
+    by_mean, by_spread = (np.argsort(-np.abs(strength)) for strength in strengths)
+    # The square of a standard normal has a variance of two.
+    clear = np.sum(np.square(strengths[1]) > bar(1, len(numbers) + 1) * 2 * (spread @ spread))
+    longer = [tuple(by_spread[:size]) for size in range(LEADERS, min(clear, SHORTLIST))]
+    by_mean, by_spread = by_mean[:LEADERS], by_spread[:LEADERS]
+    groups = [*combinations(by_spread, 2), *combinations(by_spread, 3), *longer]
     products = [standardise(numbers[list(group)].prod(axis=0)) for group in groups]
     return np.vstack([np.ones_like(target), numbers[np.union1d(by_mean, by_spread)], *products])
 

@@ -21,6 +21,8 @@ from ppv._core.estimate import Array
 ROUNDS = 10
 # Gauss-Newton steps after each round, at most. Only a jump needs them all.
 TURNS = 8
+# Each variable that is searched for steps is sorted, so only so many are.
+MAX_STEPPED = 32
 # Features with less than this of their length outside the model are rounding error.
 NEW = 1e-4
 # This fraction of the bar is passed by chance about once in ten searches.
@@ -82,14 +84,16 @@ def pursue(
         singles, family, scores, tried = products(dictionary, parents, residual * scale)
         needed = bar(1, tried) * widening
         attention = np.maximum(attention, scores / needed)
-        if len(notable := most_notable(attention, 2 * LEADERS)):
+        if len(notable := most_notable(attention, MAX_STEPPED)):
             jumps = steps(dictionary.numbers[notable], parents, residual * scale)
             singles = np.vstack([singles, jumps])
 
         chosen, gains = select(singles * scale, model.tangent, residual, needed)
         rows, room = singles[chosen], size / DRAWS_PER_PARAMETER - len(model.design)
         whole = block_gain(family * scale, model.tangent, residual, widening, tried)
-        if whole > 2 * sum(gains) and len(family) < room:
+        # A family must beat the single features by twice what its rows would gain from noise.
+        luck = 2 * len(family) * (residual @ residual) / size
+        if whole - luck > sum(gains) and len(family) < room:
             rows, gains = family, [whole]
         if model.slope is None and link_gain(model, roots, residual, widening) > sum(gains[:1]):
             model, accepted = fit_link(model, target, roots), accepted + 1

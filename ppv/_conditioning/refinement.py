@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted, inflation
+from ppv._conditioning.evidence import IMMATERIAL, bar, beyond_chance, hinted, inflation
 from ppv._conditioning.features import standardise
 from ppv._conditioning.inspection import Inspector
 from ppv._conditioning.learners import Task, learn, stack
@@ -121,6 +121,9 @@ class Refiner:
             return replace(fit, missed=fit.loss)
         seen, errors = self.inspector.inspect(fit.inside, found, task.copies)
         tried = len(seen) if found.accepted else POINTS
+        if least_visible(fit.inside @ fit.inside, self.layout) > MAX_MISSED / 2:
+            # With so few draws the search is nearly blind, and any sign is worth following.
+            tried = 1
         if beyond_chance(seen, errors, tried).max() > WORTH_LEARNING:
             return None
         return replace(fit, missed=fit.missed + hinted(seen, errors).max())
@@ -144,6 +147,11 @@ class Refiner:
                 outside = inside - nearest.echo(inside[:, None])[:, 0]
                 remaining = OF_SEARCH * max(remaining - counted, 0) + OF_GAIN * counted
         return Residuals(inside, outside, missed + remaining, unsettled)
+
+
+def least_visible(noise: Array, layout: Layout) -> Array:
+    """The least variance that one feature must explain to be found, amid this `noise`."""
+    return bar(1, POINTS) * noise / layout.effective_size
 
 
 def _is_short(found: Found, fit: Residuals) -> bool:

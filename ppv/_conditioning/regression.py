@@ -11,12 +11,12 @@ from ppv._conditioning.copies import Copies
 from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted
 from ppv._conditioning.features import Features
 from ppv._conditioning.grouping import Grouping, lone_weight
-from ppv._conditioning.inspection import Inspector
+from ppv._conditioning.inspection import FEW_COLUMNS, Inspector
 from ppv._conditioning.ladder import build_ladder
 from ppv._conditioning.probes import MAX_DIMENSIONS, Neighbours, between_cells
 from ppv._conditioning.projection import Projection
 from ppv._conditioning.proposals import LEADERS, build_dictionary
-from ppv._conditioning.refinement import Refiner
+from ppv._conditioning.refinement import MAX_MISSED, Refiner, least_visible
 from ppv._conditioning.residuals import Residuals
 from ppv._conditioning.sparse import SparseFitter
 from ppv._conditioning.variables import Variable, cells
@@ -152,6 +152,8 @@ class Regression:
 
         unexplained = (_dots(inside, inside) > IMMATERIAL * variance) & ~labelled
         too_wide = (_dots(inside, growth) > MAX_OPTIMISM * variance) | self.ladder.too_wide
+        if len(self.features.columns) > FEW_COLUMNS:
+            too_wide |= least_visible(_dots(inside, inside), layout) > MAX_MISSED * variance
         doubts = {
             Doubt.MISFIT: misfit,
             Doubt.TOO_WIDE: unexplained & too_wide,
