@@ -63,6 +63,9 @@ class Task:
 def learn(task: Task, attention: Array) -> Iterator[Array]:
     """The fit of each learner."""
     yield task.pair(sparse_fits(task, task.target))
+    if len(task.dictionary.extremes):
+        # Under a link, one of them may be of no use without the others.
+        yield task.pair(sparse_fits(task.with_features(task.dictionary.extremes), task.target))
     if is_skewed(task.target, task.weights):
         logs, scale = logarithm(task.target, task.weights)
         fits = zip(sparse_fits(task, logs) * scale, task.training, strict=True)
@@ -82,12 +85,14 @@ def stack(fits: Array, target: Array, weights: Array) -> Array:
 
 
 def sparse_fits(task: Task, target: Array) -> Array:
-    """`pursue` on each training set."""
-    found, design = [], np.vstack([task.design, task.dictionary.extremes])
+    """`pursue` on each training set, with time to look for steps in every variable."""
+    found = []
     for weights in task.training:
         roots = np.sqrt(weights / weights.sum()).astype("f4")
-        start = fit_linear(design, target, roots)
-        model = pursue(task.dictionary, start, target, roots, task.inflation, task.size).model
+        start = fit_linear(task.design, target, roots)
+        model = pursue(
+            task.dictionary, start, target, roots, task.inflation, task.size, nearly=0
+        ).model
         found.append(model.fitted)
     return np.stack(found)
 

@@ -73,6 +73,11 @@ class Projection:
         self.roots = _invert_lower(factors)
         self.lost = ridge * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
 
+    def residuals(self, targets: Array, sizes: Array) -> Array:
+        """What is left of each point's target, given its size."""
+        basis = self.basis[: sizes.max()]
+        return targets - basis.T @ (basis @ targets * (np.arange(len(basis))[:, None] < sizes))
+
     def overfit(self, residuals: Array, sizes: Array) -> Array:
         """How much each residual grows when its fold is left out, given each point's size."""
         size = sizes.max()

@@ -99,10 +99,13 @@ def products(
     return np.vstack(singles), family, np.max(curves, axis=0), len(scores)
 
 
-def steps(variables: Array, parents: Array, pull: Array) -> Array:
-    """Where along each variable the residual jumps most: that step, alone and times a parent."""
+def steps(variables: Array, parents: Array, pull: Array) -> tuple[Array, Array]:
+    """Each side of the step where the residual jumps most, alone and times the best parent.
+
+    Also gives each variable's step by itself, as a parent for whatever else changes there.
+    """
     pulled, half = np.ascontiguousarray(_unit(parents * pull).T), max(len(pull) // WINDOWS, 1)
-    found = [variables[:0]]
+    found, cuts = [variables[:0]], [variables[:0]]
     for values in variables:
         order = np.argsort(values)
         windows = np.add.reduceat(pulled[order], np.arange(0, len(pull), half))
@@ -112,7 +115,8 @@ def steps(variables: Array, parents: Array, pull: Array) -> Array:
             jumps = np.abs(sums[2 * half :] - 2 * sums[half:-half] + sums[: -2 * half])
             above = values > values[order[jumps.argmax() + half]]
             found += [parents[parent] * above, parents[parent] * ~above]
-    return np.vstack(found)
+        cuts.append(standardise(above.astype("f4")))
+    return np.vstack(found), np.vstack(cuts)
 
 
 def _unit(rows: Array) -> Array:

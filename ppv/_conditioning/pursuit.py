@@ -64,15 +64,16 @@ def pursue(
     inflation: float,
     size: float,
     rounds: int = ROUNDS,
+    nearly: float = NEARLY,
 ) -> Found:
     """Grow `start`, a fit to the standardised `target`. `roots` are the roots of the weights.
 
     The draws are worth `size` independent ones, and autocorrelation widens the variance of a
-    score by `inflation`.
+    score by `inflation`. Steps are sought in the variables that come so `nearly` up to the bar.
     """
-    model, accepted, attention = start, 0, np.zeros(1)
+    model, accepted, attention = start, 0, np.zeros(len(dictionary.families[dictionary.curves - 1]))
     leaders = leading_parents(dictionary, target, np.square(roots))
-    recent = leaders[:0]
+    recent = cuts = leaders[:0]
     for _ in range(rounds):
         residual = (target - model.fitted) * roots
         if residual @ residual < IMMATERIAL / 2:
@@ -80,12 +81,12 @@ def pursue(
         # The residuals are smaller than the noise by what the fit has absorbed.
         widening = inflation / (1 - min(len(model.tangent) / size, 0.5))
         scale = roots if model.slope is None else roots * model.slope
-        parents = np.vstack([leaders, recent, standardise(model.index)])
+        parents = np.vstack([leaders, recent, cuts[:LEADERS], standardise(model.index)])
         singles, family, scores, tried = products(dictionary, parents, residual * scale)
         needed = bar(1, tried) * widening
         attention = np.maximum(attention, scores / needed)
-        if len(notable := most_notable(attention, MAX_STEPPED)):
-            jumps = steps(dictionary.numbers[notable], parents, residual * scale)
+        if len(notable := most_notable(attention, MAX_STEPPED, nearly)):
+            jumps, cuts = steps(dictionary.numbers[notable], parents, residual * scale)
             singles = np.vstack([singles, jumps])
 
         chosen, gains = select(singles * scale, model.tangent, residual, needed)
@@ -105,10 +106,10 @@ def pursue(
     return Found(model, accepted, attention)
 
 
-def most_notable(attention: Array, count: int) -> Array:
+def most_notable(attention: Array, count: int, nearly: float = NEARLY) -> Array:
     """The variables that have come nearest the bar. A step shows only in part in a curve."""
     best = np.argsort(-attention)[:count]
-    return best[attention[best] > NEARLY]
+    return best[attention[best] > nearly]
 
 
 def select(

@@ -64,8 +64,7 @@ class Regression:
     def fit(self, tile: Tile) -> Fit:
         solution, roots = self._solve(tile), self.layout.root_weights[:, None]
         inside = tile.values - solution.inside / roots
-        allowance = Estimate.known(np.zeros_like(solution.missed))
-        allowance = self._widened(allowance, solution)
+        allowance = self._widened(Estimate.known(np.zeros_like(solution.missed)), solution)
         return Fit(inside, inside - solution.growth / roots, solution.doubts, allowance)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
@@ -92,10 +91,8 @@ class Regression:
     @cached_property
     def _neighbours(self) -> Neighbours | None:
         features = self.features
-        near = (
-            len(features.columns) <= MAX_DIMENSIONS and len(features.levels) <= 4 * MAX_DIMENSIONS
-        )
-        if not near:
+        # Each draw has one level of a factor, so several indicators count as one dimension.
+        if len(features.columns) > MAX_DIMENSIONS or len(features.levels) > 4 * MAX_DIMENSIONS:
             return None
         return Neighbours(features.places, self.copies.folds, self.layout)
 
@@ -112,61 +109,65 @@ class Regression:
         return Regression(self.variables, self.layout, as_labels=True)
 
     def _solve(self, tile: Tile) -> Solution:
-        layout, roots = self.layout, self.layout.root_weights[:, None]
-        targets = tile.values - layout.weights @ tile.values
-        targets *= roots
-        variance = _dots(targets, targets)
-        copies = self.copies.factor(targets)
-        chosen = self.projection.choose(targets, self.ladder.sizes, copies)
-        basis = self.projection.basis[: chosen.max()]
-        inside = targets - basis.T @ (basis @ targets * (np.arange(len(basis))[:, None] < chosen))
-        growth = self.projection.overfit(inside, chosen)
+        targets = tile.values - self.layout.weights @ tile.values
+        targets *= self.layout.root_weights[:, None]
+        variance, copies = _dots(targets, targets), self.copies.factor(targets)
+        sizes = self.projection.choose(targets, self.ladder.sizes, copies)
+        inside = self.projection.residuals(targets, sizes)
+        growth = self.projection.overfit(inside, sizes)
         growth *= copies
 
         unexplained = _dots(inside, inside) > IMMATERIAL * variance
         labelled, missed = self._are_labels(inside)
         labelled &= unexplained
-        missed *= unexplained & ~labelled
-        searched = unexplained & ~labelled
-        if self.ladder.smooth and self._neighbours is not None:
-            shared, error = self._neighbours.shared(inside)
-            # Overfitting sets neighbours' residuals against each other, which hides as much.
-            shared += _dots(inside, growth)
-            suspect = beyond_chance(shared, error * copies, LEADERS) > 0
-            searched &= suspect | (chosen >= self.ladder.smooth)
-
-        misfit = np.zeros_like(searched)
-        for point in np.flatnonzero(searched):
+        measured = unexplained & ~labelled
+        missed *= measured
+        misfit = np.zeros_like(measured)
+        for point in np.flatnonzero(measured & self._may_misfit(inside, growth, sizes, copies)):
             scale = np.sqrt(variance[point])
-            start = Residuals(
-                inside[:, point] / scale, (inside[:, point] + growth[:, point]) / scale
-            )
+            target, residual, grown = (a[:, point] / scale for a in (targets, inside, growth))
             parts = np.empty((0, 0)) if tile.parts is None else tile.parts[self.parts, :, point]
-            best = self._refiner.refine(
-                targets[:, point] / scale, start, chosen[point], copies[point], parts
-            )
+            shared = Residuals(residual, residual + grown)
+            best = self._refiner.refine(target, shared, sizes[point], copies[point], parts)
             inside[:, point] = best.inside * scale
             growth[:, point] = (best.outside - best.inside) * scale
             missed[point] += best.missed * variance[point]
             misfit[point] = best.unsettled
 
-        unexplained = (_dots(inside, inside) > IMMATERIAL * variance) & ~labelled
+        doubts = {Doubt.MISFIT: misfit} | self._too_few_draws(inside, growth, variance, missed)
+        if labelled.any():
+            values, roots = tile.values[:, labelled], self.layout.root_weights[:, None]
+            fit = self._labelled.fit(Tile(values, self.layout))
+            inside[:, labelled] = (values - fit.inside) * roots
+            growth[:, labelled] = (fit.inside - fit.outside) * roots
+            missed[labelled] = 0 if fit.allowance is None else fit.allowance.error
+            for doubt, where in doubts.items():
+                where[labelled] = fit.doubts.get(doubt, False)
+        return Solution(inside, growth, missed, doubts)
+
+    def _may_misfit(self, inside: Array, growth: Array, sizes: Array, copies: Array) -> Array:
+        """Only in one or two dimensions can a smooth fit be cleared without a search."""
+        if not self.ladder.smooth or self._neighbours is None:
+            return np.ones(len(sizes), dtype=bool)
+        shared, error = self._neighbours.shared(inside)
+        # Overfitting sets neighbours' residuals against each other, which hides as much.
+        shared += _dots(inside, growth)
+        return (sizes >= self.ladder.smooth) | (beyond_chance(shared, error * copies, LEADERS) > 0)
+
+    def _too_few_draws(
+        self, inside: Array, growth: Array, variance: Array, missed: Array
+    ) -> Doubts:
+        left = _dots(inside, inside)
         too_wide = (_dots(inside, growth) > MAX_OPTIMISM * variance) | self.ladder.too_wide
         if len(self.features.columns) > FEW_COLUMNS:
-            too_wide |= least_visible(_dots(inside, inside), layout) > MAX_MISSED * variance
-        doubts = {
-            Doubt.MISFIT: misfit,
+            # A fit with no sign of having missed anything gets twice the benefit of the doubt.
+            limit = np.where(missed > 0, MAX_MISSED, 2 * MAX_MISSED)
+            too_wide |= least_visible(left, self.layout) > limit * variance
+        unexplained = left > IMMATERIAL * variance
+        return {
             Doubt.TOO_WIDE: unexplained & too_wide,
             Doubt.THIN_CELLS: unexplained & self.features.thin,
         }
-        if labelled.any():
-            values = tile.values[:, labelled]
-            fit = self._labelled.fit(Tile(values, layout))
-            inside[:, labelled] = (values - fit.inside) * roots
-            growth[:, labelled] = (fit.inside - fit.outside) * roots
-            for doubt, where in fit.doubts.items():
-                doubts[doubt][labelled] = where
-        return Solution(inside, growth, missed, doubts)
 
     def _are_labels(self, residuals: Array) -> tuple[Array, Array]:
         """Whether levels of whole numbers differ, in mean or slope, in ways that no curve caught.
@@ -183,9 +184,8 @@ class Regression:
             for shape in shapes
         ]
         seen, errors = np.stack(probes, axis=1)
-        return beyond_chance(seen, errors, len(probes)).any(axis=0), hinted(seen, errors).max(
-            axis=0
-        )
+        differ = beyond_chance(seen, errors, len(probes)).any(axis=0)
+        return differ, hinted(seen, errors).max(axis=0)
 
 
 def _dots(left: Array, right: Array) -> Array:
