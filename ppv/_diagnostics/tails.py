@@ -10,6 +10,8 @@ from ppv._core.layout import Layout
 
 # With 4,000 draws, k comes out above this nine times in ten when it is truly 1.
 MAX_K = 0.8
+# Hill's estimate is steadier, and then comes out above this 49 times in 50.
+MAX_HILL = 0.9
 # The usual limit for importance weights.
 MAX_WEIGHTS_K = 0.7
 MIN_EFFECTIVE_DRAWS = 100
@@ -31,26 +33,26 @@ def few_dominate(parts: Array) -> Array:
     """Whether the sum of each column of the non-negative `parts` may have no expectation."""
     few = int(np.clip(len(parts) // ONE_IN, 1, FEW))
     largest = np.partition(parts, -few, axis=0)[-few:].sum(axis=0)
-    return (largest > parts.sum(axis=0) / 2) | exceeds(parts, MAX_K)
+    return (largest > parts.sum(axis=0) / 2) | exceeds(parts, MAX_K, MAX_HILL)
 
 
 def uneven_weights(layout: Layout) -> bool:
     if layout.effective_size > layout.size / 2:
         return False
     few = layout.effective_size < MIN_EFFECTIVE_DRAWS
-    return few or bool(exceeds(layout.weights[:, None], MAX_WEIGHTS_K)[0])
+    return few or bool(exceeds(layout.weights[:, None], MAX_WEIGHTS_K, MAX_WEIGHTS_K)[0])
 
 
-def exceeds(parts: Array, limit: float) -> Array:
-    """Whether the Pareto k of each column's right tail is above `limit`."""
+def exceeds(parts: Array, limit: float, screen: float) -> Array:
+    """Whether the Pareto k of each column's right tail is above `limit`, and Hill's above `screen`."""
     size = int(min(3 * np.sqrt(len(parts)), len(parts) / 5))
     if size < MIN_TAIL:
         return np.zeros(parts.shape[1], dtype=bool)
     tail = np.partition(parts, -size - 1, axis=0)[-size - 1 :]
     # A tail of a few repeated values, as of a rare event, has no shape to fit.
     suspect = (tail[0] > 0) & ((tail == tail[0]).sum(axis=0) < size / 4)
-    # Hill's estimate of k is steadier than the fit, and errs upwards for lighter tails.
-    suspect[suspect] = np.log(tail[1:, suspect] / tail[0, suspect]).mean(axis=0) > limit
+    # Hill's estimate errs upwards for lighter tails, so it can only clear a column.
+    suspect[suspect] = np.log(tail[1:, suspect] / tail[0, suspect]).mean(axis=0) > screen
     if suspect.any():
         from arviz_stats.base import array_stats
 
