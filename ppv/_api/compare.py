@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppv._inputs.labels import arranged
+from ppv._inputs.labels import arranged, as_index, positions
 from ppv._messages import listing
 from ppv._results.decomposition import Decomposition, EntropyDecomposition, Terms
 from ppv._results.description import RESIDUAL
@@ -130,12 +130,10 @@ def _calibration(result: Terms, observed: xr.DataArray, ci_prob: float | None) -
 
 def _outcomes(observed: Any, total: xr.DataArray) -> xr.DataArray:
     """The outcomes under the first result's labels, by which they are then matched to each."""
-    if (
-        isinstance(observed, pd.Series)
-        and total.ndim == 1
-        and total.get_index(total.dims[0]).isin(observed.index).all()
-    ):
-        observed = xr.DataArray(observed.to_numpy(), {total.dims[0]: observed.index.to_numpy()})
+    if isinstance(observed, pd.Series) and total.ndim == 1:
+        places = positions(total.get_index(total.dims[0]), as_index(observed.index))
+        if (places >= 0).all():
+            observed = observed.iloc[places]
     if (
         isinstance(observed, xr.DataArray)
         and total.size > 1

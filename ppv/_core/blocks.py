@@ -94,6 +94,11 @@ def runs(count: int, length: int) -> list[slice]:
     return [slice(start, min(start + length, count)) for start in range(0, count, length)]
 
 
+def chunks(count: int, each: int, least: int = 1) -> list[slice]:
+    """Cut `count` items, for each of which the work holds `each` values, to stay in cache."""
+    return runs(count, max(fitting(each, CHUNK_SIZE), least))
+
+
 def boxes(shape: Sequence[int], limit: int) -> Iterator[tuple[slice, ...]]:
     """Cut a grid into boxes of at most `limit` points that follow each other in C order."""
     lengths = [fitting(prod(shape[axis + 1 :]), limit) for axis in range(len(shape))]

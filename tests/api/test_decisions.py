@@ -125,6 +125,14 @@ def test_compare_with_held_out_outcomes(rng):
     np.testing.assert_allclose(table["share"]["a"], [0.36, np.nan], atol=0.04)
 
 
+def test_compare_matches_outcomes_whose_dates_are_text(rng):
+    days = pd.date_range("2020-01-01", periods=3)
+    data = draws(mu=(["day"], rng.normal([0, 100, 200], size=(N, 3)))).assign_coords(day=days)
+    observed = pd.Series([200, 100, 0], index=days[::-1].strftime("%Y-%m-%d"))
+    table = ppv.compare({"one": ppv.decompose(data, mean="mu", sd=1)}, observed)
+    assert table["coverage"].item() == 1
+
+
 @pytest.fixture(scope="module")
 def anova():
     """Exact posterior draws of a 3 by 2 layout, and each term's matrix by dense algebra."""

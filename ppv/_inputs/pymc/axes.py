@@ -17,11 +17,13 @@ from ppv._inputs.pymc.operations import (
     is_row_number,
     lookups,
     operation,
+    ordered_places,
     signature,
     sizes,
     uncopied,
     value_ancestors,
 )
+from ppv._inputs.pymc.shapes import declared_shape
 
 # All the axes that run over one set of levels, such as the rows or the groups.
 type Axis = Hashable
@@ -53,6 +55,7 @@ class AxisMap:
         self._join_by_index()
         # The steps of a process are often one fewer than its states.
         self._join_steps_to_states()
+        self._join_restored()
 
     def of(self, tensor: Tensor) -> tuple[Axis | None, ...]:
         """None stands for an axis of length one, which broadcasts."""
@@ -82,6 +85,13 @@ class AxisMap:
 
     def variables_on(self, axis: Axis) -> list[str]:
         return [name for name in self.graph.free if axis in self.of(self.graph.variables[name])]
+
+    def data_on(self, axis: Axis) -> list[str]:
+        return [name for name in self.graph.data if axis in self.of(self.graph.variables[name])]
+
+    def counted_in(self, tensor: Tensor) -> set[Axis]:
+        """The axes from whose lengths `tensor` is computed."""
+        return self._counting(tensor, self.carried)
 
     def looked_up(self, tensors: Iterable[Tensor]) -> Iterator[tuple[Axis, Tensor]]:
         """Each axis from which one of these tensors picks levels, and the index."""
@@ -116,8 +126,12 @@ class AxisMap:
                     (by_key.setdefault(key, set()) if kept else lost).update(carried)
             if tensor in self.graph.names or operation(tensor) == "Shape":
                 by_key, lost = {}, set()
-            if operation(tensor) == "Scan":
-                lost |= self._counting(tensor.owner.inputs[0], found)
+            if operation(tensor) in ("Scan", "ARange"):
+                lost |= self._counting(_count(tensor), found)
+            for place, source in sizes(tensor).items():
+                counted = self._counting(tensor.owner.inputs[source], found)
+                if self.measured_by(tensor.owner.inputs[source]) is None and counted:
+                    by_key.setdefault(keys.output[place], set()).update(counted)
             found[tensor] = [
                 frozenset() if axis is None else frozenset({axis, *by_key.get(key, lost)} - {None})
                 for axis, key in zip(self.of(tensor), keys.output, strict=True)
@@ -126,13 +140,9 @@ class AxisMap:
 
     def stepped(self, tensor: Tensor) -> set[Axis]:
         """The axes along which the operation behind `tensor` runs from the first level on."""
-        name = operation(tensor)
-        if name == "Scan":
-            return self._counting(tensor.owner.inputs[0], self.carried)
-        if name in ("CumOp", "Convolve1d"):
-            place = getattr(tensor.owner.op, "axis", -1) or 0
-            return set(self.carried[tensor][place])
-        return set()
+        if operation(tensor) == "Scan":
+            return self.counted_in(_count(tensor))
+        return set().union(*(self.carried[tensor][place] for place in ordered_places(tensor)))
 
     def spans(self, tensor: Tensor) -> set[Axis]:
         return set(self.of(tensor)).union(*self.carried.get(tensor, ())) - {None}
@@ -226,6 +236,27 @@ class AxisMap:
             self._join(steps, states)
         self.shortened = {self._root(steps) for steps, _ in pairs}
 
+    def _join_restored(self) -> None:
+        """An axis that was cut from another and is as long again, as a padded lag is, is that."""
+        lengths, stated = self.lengths(), {self._root(dim) for dim in self.graph.lengths}
+        pairs = []
+        for tensor in self.tensors:
+            for place in ordered_places(tensor):
+                own, sources = self.of(tensor)[place], self.carried[tensor][place] & stated
+                if operation(cut := tensor.owner.inputs[0]) == "Scan":
+                    steps = self.stepped(cut)
+                    sources = sources - steps if place else sources & steps
+                if own not in stated and len(sources) == 1 and sources <= lengths.keys():
+                    [source] = sources
+                    if declared_shape(tensor)[place] == lengths[source]:
+                        pairs.append((source, own))
+        for source, own in pairs:
+            if self._root(own) not in {self._root(dim) for dim in self.graph.lengths}:
+                self._join(source, own)
+        if pairs:
+            self.shortened = set(map(self._root, self.shortened))
+            del self.carried
+
     def _length(self, length: Tensor) -> Hashable | None:
         length = uncopied(length, CONVERSIONS)
         if length in self._dim_of:
@@ -258,6 +289,11 @@ class AxisMap:
             self._sets.add(one)
             self._sets.add(other)
             self._sets.merge(one, other)
+
+
+def _count(tensor: Tensor) -> Tensor:
+    """What sets the length of a scan or of a range."""
+    return tensor.owner.inputs[operation(tensor) == "ARange"]
 
 
 def _stated_shape(tensor: Tensor) -> tuple[int | None, ...]:

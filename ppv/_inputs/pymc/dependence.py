@@ -16,6 +16,7 @@ from pytensor.graph.traversal import toposort
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.operations import (
     COPIES,
+    MOVES,
     Tensor,
     is_array,
     is_random,
@@ -25,14 +26,6 @@ from ppv._inputs.pymc.operations import (
     value_inputs,
 )
 
-# These move the elements of their first inputs, as the other inputs direct.
-MOVES = {
-    "Subtensor": 1,
-    "AdvancedSubtensor": 1,
-    "Reshape": 1,
-    "IncSubtensor": 2,
-    "AdvancedIncSubtensor": 2,
-}
 LINEAR = {"Add", "Sub", "Neg", "Identity", "Second", "Sum", "CumOp", "DimShuffle", "Join"}
 LINEAR |= {"MakeVector", "Alloc", "ExtractDiag", "SparseProduct", "Split", *COPIES}
 PRODUCTS = {"Mul", "Dot", "Convolve1d"}

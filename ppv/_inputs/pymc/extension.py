@@ -156,6 +156,8 @@ class Extension:
         if tensor in self.graph.names or (is_array(tensor) and is_distribution(tensor)):
             return self.random(tensor, {axis: view[axis] for axis in self.asked})
         if is_array(tensor):
+            if self.links.is_idle_ending(tensor):
+                return self.value(tensor.owner.inputs[0], view)
             for axis in (self.axes.links(tensor) & view.keys()) - self.indices.filled(tensor, view):
                 change = self.changes.by_axis[axis]
                 whole = view[axis] in (change.joined, change.kept, change.appended)
@@ -167,6 +169,8 @@ class Extension:
                     self.links.check_factor(tensor, view, axis)
                     self.links.check_same_rows(tensor, view, axis)
             self.links.check_start(tensor, view)
+            self.links.check_sequences(tensor)
+            self.indices.check_stride(tensor, view)
         try:
             return self.rebuilt(tensor, view)
         except RevisionError as error:

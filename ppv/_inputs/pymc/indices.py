@@ -20,6 +20,7 @@ from ppv._inputs.pymc.operations import (
     is_row_number,
     lookups,
     operation,
+    take,
     uncopied,
     value_ancestors,
 )
@@ -117,6 +118,32 @@ class Indices:
                     "and then the new ones, with the rows of them all."
                 )
         return found
+
+    def check_stride(self, tensor: Tensor, view: View) -> None:
+        """In `w.ravel()[g * 12 + t]`, more levels of `t` move the cells but not the index."""
+        for place, position in lookups(tensor).items():
+            source, index = tensor.owner.inputs[0], tensor.owner.inputs[position]
+            is_flat = getattr(index, "ndim", 0) and any(
+                operation(part) in ("Reshape", "Join")
+                and self.axes.of(source)[place] in self.axes.of(part)
+                for part in value_ancestors(source, self.graph.names)
+            )
+            if not is_flat or not self.statistics.is_seen(tensor):
+                continue
+            merged = self.axes.carried[source][place] - set(self.axes.of(source))
+            for axis in (merged & self.changes.grown) - self.axes.counted_in(index):
+                change = self.changes.by_axis[axis]
+                joined, kept = (
+                    self.extension.value(source, {**view, axis: span})
+                    for span in (change.joined, change.kept)
+                )
+                leading = take(joined, slice(kept.shape[place]), place)
+                if not self.extension.agree(leading, kept):
+                    raise ValueError(
+                        f"The model flattens {change.name!r} with another axis and looks up cells "
+                        "by number, and more levels would move those cells. Index the array "
+                        "before it is flattened, as in `w[g, t]`; the trace needs no refit."
+                    )
 
     def check_dummies(self, tensor: Tensor) -> None:
         """In `eq(s[:, None], arange(n))`, `s` may count among the levels asked for, or all."""

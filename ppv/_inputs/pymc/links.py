@@ -18,6 +18,8 @@ from ppv._inputs.pymc.changes import (
 )
 from ppv._inputs.pymc.operations import (
     Tensor,
+    constant,
+    indexed_axes,
     operation,
     uncopied,
 )
@@ -68,6 +70,9 @@ class Links:
 
         continued = self.continued(tensor, view, axis)
         if not (is_matrix or name in SEQUENCES or axis in self.axes.shortened):
+            if change.unseen_count and change.is_numbered_in_order:
+                # With every level asked for, the comparison below would pass any operation.
+                self.check_continues(tensor, view, axis)
             # Most likely it acts row by row, in a way that the graph does not show.
             try:
                 if self.extension.agree(by_row := plain(), continued):
@@ -82,17 +87,46 @@ class Links:
         return continued
 
     def check_start(self, tensor: Tensor, view: View) -> None:
-        """A recursion whose result has lost its dimension must not restart at later labels."""
+        """A recursion or a lag that has lost its dimension must not restart at later labels."""
         for axis in (self.axes.stepped(tensor) - set(self.axes.of(tensor))) & view.keys():
             change = self.changes.by_axis[axis]
             is_later = change.labelled and not change.is_numbered_in_order
-            if is_later and view[axis] is change.asked:
+            is_model = operation(tensor) in SEQUENCES or self.statistics.is_seen(tensor)
+            if is_later and is_model and view[axis] is change.asked:
                 raise ValueError(
                     f"The model steps through {change.name!r} (at its {operation(tensor)}), and "
                     "would start again at the first label that you ask for. Give every label "
                     "from the first fitted one on, with the data for all of them, and select "
                     "points with `coords`."
                 )
+
+    def check_sequences(self, tensor: Tensor) -> None:
+        """A scan stops, without a word, at the end of the shortest of its sequences."""
+        stepped = self.axes.stepped(tensor) if operation(tensor) == "Scan" else set()
+        if grown := stepped & self.changes.grown:
+            named = set(map(self.axes.named, self.axes.dims))
+            for axis in (stepped & named) - self.changes.grown:
+                if self.axes.variables_on(axis) or self.axes.data_on(axis):
+                    raise ValueError(
+                        f"A scan steps through {listing(map(self.axes.name, grown))} and "
+                        f"{self.axes.name(axis)!r} together, and would stop where the second ends. "
+                        "Extend both alike, or give them one dimension."
+                    )
+
+    def is_idle_ending(self, tensor: Tensor) -> bool:
+        """Whether this sets the last level to the value that it had anyway, as `linspace` does.
+
+        With later levels, that value would move to the last of those.
+        """
+        if operation(tensor) != "IncSubtensor" or not self.statistics.is_seen(tensor):
+            return False
+        inputs, own = tensor.owner.inputs, self.axes.of(tensor)
+        is_last = any(
+            own[place] in self.changes.grown and (constant(inputs[entry]) or 0) < 0
+            for place, entry in indexed_axes(tensor, 2)
+            if not isinstance(entry, slice)
+        )
+        return is_last and self.extension.agree(*map(self.extension.fitted, (tensor, inputs[0])))
 
     def continued(self, tensor: Tensor, view: View, axis: Axis) -> Tensor:
         """`tensor` over the view, picked from its values at the fitted and unseen levels."""

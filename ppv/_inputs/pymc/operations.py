@@ -18,6 +18,14 @@ type Keys = tuple[Hashable | None, ...]
 COPIES = {"ViewOp", "SpecifyShape", "Assert", "CheckAndRaise", "CheckParameterValue", "DeepCopyOp"}
 ALONG_AN_AXIS = {"CumOp", "Softmax", "LogSoftmax", "SortOp", "ArgSortOp"}
 SHAPES = {"Shape", "Shape_i"}
+# These move the elements of their first inputs, as the other inputs direct.
+MOVES = {
+    "Subtensor": 1,
+    "AdvancedSubtensor": 1,
+    "Reshape": 1,
+    "IncSubtensor": 2,
+    "AdvancedIncSubtensor": 2,
+}
 
 
 def operation(tensor: Tensor) -> str:
@@ -235,6 +243,22 @@ def lookups(tensor: Tensor) -> dict[int, int]:
         for axis, entry in indexed_axes(tensor)
         if not isinstance(entry, slice) and tensor.owner.inputs[entry].dtype != "bool"
     }
+
+
+def ordered_places(tensor: Tensor) -> list[int]:
+    """The axes of `tensor` along which its operation counts from the first or the last level."""
+    name, op = operation(tensor), tensor.owner.op
+    if name in ("ARange", "Convolve1d"):
+        return [tensor.ndim - 1]
+    if name == "CumOp":
+        return [op.axis or 0]
+    if hasattr(op, "core_op"):
+        return []
+    if name == "Join":
+        return [op.axis % tensor.ndim]
+    if name == "Subtensor":
+        return [place for place, key in enumerate(signature(tensor).output) if key is None]
+    return []
 
 
 def is_row_number(index: Tensor) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from ppv._core.blocks import CHUNK_SIZE, boxes, fitting, runs
+from ppv._core.blocks import boxes, chunks, fitting
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import Contrast, read_contrast
 from ppv._inputs.pymc.evaluation import Batched
@@ -131,7 +131,7 @@ class Evaluator:
             max((n if n % self.whole else n // self.whole * points for n in sizes), default=1)
             for sizes in self.sizes
         )
-        return runs(draws, fitting(max(fixed, nodes * max(noisy, points, block.width)), CHUNK_SIZE))
+        return chunks(draws, max(fixed, nodes * max(noisy, points, block.width)))
 
     def __call__(self, values: Mapping[Tensor, Array], block: Points) -> tuple[Array, Array]:
         if self.sliced:

@@ -7,6 +7,7 @@ from pytensor.graph import Constant, ancestors
 
 from ppv._inputs.pymc.axes import Axis, AxisMap
 from ppv._inputs.pymc.operations import (
+    MOVES,
     Tensor,
     is_array,
     is_distribution,
@@ -35,8 +36,8 @@ class Statistics:
         """Whether `user` applies to each of its rows a `summary` that has lost them."""
         is_arithmetic = (
             is_array(user)
-            and user.dtype.startswith("float")
             and hasattr(user.owner.op, "scalar_op")
+            and (user.dtype.startswith("float") or (user.ndim and user not in self._directions))
         )
         if not (is_arithmetic or self.valued(summary)) or not is_array(summary):
             return False
@@ -102,6 +103,17 @@ class Statistics:
         if operation(tensor) == "Shape":
             return frozenset(self.axes.spans(tensor.owner.inputs[0]) & self.rows)
         return frozenset().union(*map(self.sized, value_inputs(tensor)))
+
+    @cached_property
+    def _directions(self) -> set[Tensor]:
+        """What goes into indices and shapes, in which a length must be the present one."""
+        return {
+            part
+            for tensor in self.axes.tensors
+            if operation(tensor) in MOVES
+            for value in tensor.owner.inputs[MOVES[operation(tensor)] :]
+            for part in value_ancestors(value, self.graph.names)
+        }
 
     @cached_property
     def _keys(self) -> dict[Tensor, Hashable]:

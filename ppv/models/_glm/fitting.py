@@ -190,9 +190,8 @@ def glm_average(
         GLMs(engine, design, len(always), included, _axes(new)),
     )
     if "efficiency" in engine.diagnostics:
-        poor = result.diagnostics.query(
-            "efficiency < @MIN_EFFICIENCY and weight > @MATERIAL_WEIGHT"
-        )
+        found = result.diagnostics
+        poor = found[(found["efficiency"] < MIN_EFFICIENCY) & (found["weight"] > MATERIAL_WEIGHT)]
         if len(poor):
             warn(
                 f"Importance sampling is poor for {listing(map('/'.join, poor.index), 3)}; see "

@@ -15,11 +15,12 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import BATCHES, Array, Estimate
 from ppv._messages import track
 from ppv.models._glm.design import Design
 from ppv.models._glm.links import LINKS
-from ppv.models._glm.posterior import CHUNK_SIZE, Posterior, Rows
+from ppv.models._glm.posterior import Posterior, Rows
 
 DEGREES_OF_FREEDOM = 10
 MIN_PER_BATCH = 2
@@ -122,9 +123,7 @@ class SampledModels:
                 proposal.root @ x.T,
             )
             origins[place], totals[:, place, 0] = link.inverse(centre), weights.sum(axis=1)
-            step = max(4 * CHUNK_SIZE // weights.size, 1)
-            for start in range(0, len(points), step):
-                part = slice(start, start + step)
+            for part in chunks(len(points), weights.size):
                 gaps = (
                     link.inverse(centre[part] + standard @ loadings[:, part]) - origins[place, part]
                 )
@@ -168,13 +167,8 @@ class SampledModels:
         for name in dict.fromkeys(self.links):
             link, rows = LINKS[name], np.flatnonzero(np.array(self.links) == name)
             start = posterior.modes(link, np.ones((1, width), dtype=bool), np.zeros(width))[0]
-            parts = np.array_split(rows, 1 + len(rows) * posterior.size * width // (8 * CHUNK_SIZE))
-            for part in track(
-                [part for part in parts if len(part)],
-                len(parts),
-                f"Fitting {name}",
-                self.progressbar,
-            ):
+            parts = [rows[run] for run in chunks(len(rows), posterior.size * width // 2)]
+            for part in track(parts, len(parts), f"Fitting {name}", self.progressbar):
                 for row, mode, height, precision in zip(
                     part, *posterior.modes(link, self.masks[part], start), strict=True
                 ):

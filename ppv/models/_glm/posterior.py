@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
 from ppv.models._glm.links import Link
 
-CHUNK_SIZE = 2**16
 NEWTON_STEPS = 200
 
 
@@ -45,9 +45,7 @@ class Posterior:
     def log_density(self, link: Link, coefficients: Array) -> Array:
         """Without the constants of the likelihood and of the prior."""
         total = -0.5 * np.square(coefficients / self.prior_sd).sum(axis=1)
-        step = max(CHUNK_SIZE // self.size, 8)
-        for start in range(0, len(total), step):
-            part = slice(start, start + step)
+        for part in chunks(len(total), 4 * self.size, least=8):
             for rows, function in ((self.hits, link.hit), (self.misses, link.miss)):
                 total[part] += function(rows.predictor(coefficients[part])) @ rows.counts
         return total

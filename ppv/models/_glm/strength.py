@@ -11,11 +11,11 @@ by which the slopes shrink. The Zellner-Siow prior is g ~ InverseGamma(1/2, n/2)
 
 import numpy as np
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
 
 # The grid ends where the integrand has fallen by about this many logs.
 DEPTH = 25
-CHUNK_SIZE = 2**15
 
 
 def over_g(unexplained: Array, rank: Array, n: int, g: float | None) -> Array:
@@ -31,7 +31,8 @@ def over_g(unexplained: Array, rank: Array, n: int, g: float | None) -> Array:
         )
         log_weights = log_weights + (n - 1 - k) / 2 * np.log1p(nodes)
         powers = (1 + nodes) ** -np.arange(3.0)[:, None]
-        for part in np.array_split(rows, 1 + len(rows) * len(nodes) // CHUNK_SIZE):
+        for run in chunks(len(rows), 8 * len(nodes)):
+            part = rows[run]
             logs = log_weights[:, None] - (n - 1) / 2 * np.log1p(nodes[:, None] * unexplained[part])
             peak = logs.max(axis=0)
             total, first, second = powers @ np.exp(logs - peak)

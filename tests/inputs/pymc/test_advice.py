@@ -126,7 +126,7 @@ def test_bounding_transform(fit):
     ("prior", "message"),
     [
         (lambda: pm.Flat("u", dims="g"), "Give it a proper prior"),
-        (lambda: pm.ZeroSumNormal("u", dims="g"), "Give it an exchangeable prior"),
+        (lambda: pm.ZeroSumNormal("u", dims="g"), "with an exchangeable prior"),
     ],
 )
 def test_priors_without_a_new_level(fit, prior, message):

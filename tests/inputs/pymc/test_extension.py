@@ -117,7 +117,6 @@ def decaying(likelihood, by_count=False):
             state = pytensor.scan(lambda last, b: last / 2 + b, n_steps=x.shape[0], **rest)
         else:
             state = pytensor.scan(lambda x, last, b: last / 2 + b * x, sequences=[x], **rest)
-        pm.Deterministic("unlabelled", state)
         likelihood(state, observed=np.ones(3), dims="day")
     return model
 
@@ -138,13 +137,73 @@ def test_recursion_goes_on_under_any_likelihood(likelihood, by_count):
     np.testing.assert_allclose(result.mean, [2.5, 2.25])
 
 
-def test_recursion_without_a_dimension_does_not_restart():
-    model = decaying(lambda mu, **rest: pm.Poisson("y", mu.sum(), **rest))
+def halving(x):
+    return pytensor.scan(lambda x, last: last / 2 + x, [x], [pt.zeros(())], return_updates=False)
+
+
+@pytest.mark.parametrize("use", ["with dims", "without", "looked up"])
+@pytest.mark.parametrize(
+    ("feature", "expected"),
+    [
+        (lambda x: pt.concatenate([[0.0], x[:-1]]), [10, 7]),
+        (lambda x: pt.pad(x, (1, 0))[:-1], [10, 7]),
+        (lambda x: pt.concatenate([[0.0], x.cumsum()])[:-1], [16, 23]),
+        (halving, [13.25, 17.625]),
+        (lambda x: pt.arange(1, x.shape[0] + 1), [5, 6]),
+        (lambda x: pt.ones(x.shape[0] + 1).cumsum()[1:], [6, 7]),
+        (lambda x: pt.arange(x.shape[0]) - x.shape[0] // 2, [2, 3]),
+        (lambda x: pt.arange(x.shape[0]) >= x.shape[0] / 2 + 3, [0, 1]),
+        (lambda x: pt.linspace(0, 1, x.shape[0]), [4 / 3, 5 / 3]),
+        (lambda x: pt.linspace(0, x.shape[0] - 1, x.shape[0]), [4, 5]),
+    ],
+)
+def test_feature_of_time_goes_on_at_later_labels(feature, expected, use):
+    later = {"day": [4, 5], "x": [7.0, 11]}
+    with pm.Model(coords={"day": range(4)}) as model:
+        mu = pm.Normal("b") * feature(pm.Data("x", FITTED, dims="day"))
+        if use == "looked up":
+            mu, later["i"] = mu[pm.Data("i", [0, 1, 3, 3])], [0, 1]
+        pm.Normal("y", mu, observed=np.ones(4), dims="day" if use == "with dims" else None)
+    np.testing.assert_allclose(ppv.decompose(ONES, model=model, new_data=later).mean, expected)
+
+
+def test_series_that_is_cut_does_not_restart():
+    with pm.Model(coords={"day": range(4)}) as model:
+        x = pm.Data("x", FITTED, dims="day")
+        pm.Normal("y", pm.Normal("b") * x[:-1], observed=np.ones(3))
     with pytest.raises(ValueError, match="every label from the first"):
-        ppv.decompose(ONES, "unlabelled", model=model, new_data={"day": [3, 4], "x": [1.0, 1]})
-    every = {"day": range(5), "x": np.ones(5)}
-    result = ppv.decompose(ONES, "unlabelled", model=model, new_data=every)
-    np.testing.assert_allclose(result.mean[3:], [2.5, 2.25])
+        ppv.decompose(ONES, model=model, new_data={"day": [4, 5], "x": [7.0, 11]})
+    result = ppv.decompose(ONES, model=model, new_data={"day": range(6), "x": [*FITTED, 7, 11]})
+    np.testing.assert_allclose(result.mean[3:], [10, 7])
+
+
+def test_scan_needs_all_its_sequences_extended():
+    with pm.Model() as model:
+        steps = [pm.Normal("u", shape=3), pm.Normal("w", 0, 2, shape=3)]
+        path = pytensor.scan(lambda u, w, s: s + u + w, steps, [pt.zeros(())], return_updates=False)
+        pm.Normal("y", path, observed=np.ones(3))
+    data = draws(u=np.ones((400, 3)), w=np.ones((400, 3)))
+    with pytest.raises(ValueError, match="Extend both alike"):
+        ppv.decompose(data, model=model, new="u_dim_0", new_data={"u_dim_0": range(4)})
+    both = {"u_dim_0": range(4), "w_dim_0": range(4)}
+    result = ppv.decompose(data, model=model, new=list(both), new_data=both, random_seed=1)
+    assert abs(result.total[-1] - 6) <= 4 * result.dataset["total_mcse"][-1] + 1e-9
+
+
+@pytest.mark.parametrize("by_year", [False, True])
+def test_flat_index_is_refused_only_if_the_cells_move(by_year):
+    with pm.Model(coords={"g": range(2), "year": range(3)}) as model:
+        g, t = pm.Data("i", [0, 1, 1]), pm.Data("t", [0, 1, 2])
+        walk = pm.Normal("z", dims=("g", "year")).cumsum(1)
+        mu = walk.T.ravel()[t * 2 + g] if by_year else walk.ravel()[g * 3 + t]
+        pm.Normal("y", mu, observed=np.ones(3))
+    data = draws(z=(["g", "year"], np.tile([[1.0], [10]], (400, 1, 3))))
+    asked = {"model": model, "new": "year", "new_data": {"year": range(4), "i": [0, 1], "t": 3}}
+    if by_year:
+        np.testing.assert_allclose(ppv.decompose(data, **asked).mean, [3, 30])
+    else:
+        with pytest.raises(ValueError, match="before it is flattened"):
+            ppv.decompose(data, **asked)
 
 
 def test_new_variable_grows_along_the_axis_that_rows_look_up():
