@@ -44,7 +44,7 @@ def uneven_weights(layout: Layout) -> bool:
 
 
 def exceeds(parts: Array, limit: float, screen: float) -> Array:
-    """Whether the Pareto k of each column's right tail is above `limit`, and Hill's above `screen`."""
+    """Whether each right tail has a Pareto k above `limit`, and a Hill estimate above `screen`."""
     size = int(min(3 * np.sqrt(len(parts)), len(parts) / 5))
     if size < MIN_TAIL:
         return np.zeros(parts.shape[1], dtype=bool)
