@@ -32,6 +32,8 @@ class Dictionary:
     # The first few families are curves, with a row for each variable in order.
     curves: int
     extremes: Array
+    # The places of the families of indicators.
+    indicators: range
 
     @property
     def numbers(self) -> Array:
@@ -43,11 +45,14 @@ def build_dictionary(features: Features) -> Dictionary:
     if width := len(features.ranks):
         degree = int(np.clip(CURVES // width, 2, MAX_DEGREE))
         ranks = features.ranks.astype("f4")
-        curves = [np.square(features.numbers), np.abs(ranks), *legendre(ranks, degree)[1:]]
-        families += [standardise(curve) for curve in curves]
+        shapes = [np.square(features.numbers), np.abs(ranks), *legendre(ranks, degree)[1:]]
+        families += [standardise(shape) for shape in shapes]
     indicators = [features.cells] + [features.levels] * (features.levels is not features.cells)
-    others = [features.extremes, *(standardise(rows.astype("f4")) for rows in indicators)]
-    return Dictionary(families + [rows for rows in others if len(rows)], len(families), others[0])
+    indicators = [standardise(rows.astype("f4")) for rows in indicators if len(rows)]
+    curves = len(families)
+    families += [rows for rows in (features.extremes, *indicators) if len(rows)]
+    places = range(len(families) - len(indicators), len(families))
+    return Dictionary(families, curves, features.extremes, places)
 
 
 def leading_parents(dictionary: Dictionary, target: Array, weights: Array) -> Array:
@@ -79,7 +84,9 @@ def products(
     numbers, pulled = dictionary.numbers, _unit(parents * pull)
     tables = [(parents, rows, np.square(pulled @ rows.T)) for rows in dictionary.families]
     excess = [table.sum(axis=1) / bar(len(rows) or 1, pulled.size) for _, rows, table in tables]
-    best = int(np.argmax([each.max() for each in excess]))
+    # Hundreds of cells pass their bar by a small ratio however much they hold, so they go first.
+    passed = [place for place in dictionary.indicators if excess[place].max() > 1]
+    best = max(passed or range(len(excess)), key=lambda place: excess[place].max())
     family = dictionary.families[best]
     family = parents[excess[best].argmax()] * family if excess[best].max() > 1 else family[:0]
 
