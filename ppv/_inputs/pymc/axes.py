@@ -15,6 +15,7 @@ from ppv._inputs.pymc.operations import (
     is_array,
     is_distribution,
     is_row_number,
+    is_sparse,
     lookups,
     operation,
     ordered_places,
@@ -158,7 +159,12 @@ class AxisMap:
                 if not keys.is_pointwise(key):
                     mixed.update(carried)
         picked = {axis for axis, _ in self.looked_up([tensor])} - self.shifted(tensor)
-        return (mixed - picked - {None}) & set(self.of(tensor))
+        counted = {axis for axis in self._made(tensor) if self._is_counted(tensor, axis)}
+        return (mixed - picked - {None}) & set(self.of(tensor)) | counted
+
+    def laid_out(self, tensor: Tensor) -> set[Axis]:
+        """The axes that `tensor` makes at a fixed length, as a stack of scalars does."""
+        return {axis for axis in self._made(tensor) if not self._is_counted(tensor, axis)}
 
     def shifted(self, tensor: Tensor) -> set[Axis]:
         """The axes along which a lookup computes the places of other rows, as in `x[t - 1]`."""
@@ -178,6 +184,18 @@ class AxisMap:
         free = [f"{name}_dim_{i}" for name in graph.free for i in range(len(graph.dims[name]))]
         order = [*graph.lengths, *(dim for dim in free if dim in self.dims), *self.dims]
         return {self.named(dim): dim for dim in reversed(order)}
+
+    def _made(self, tensor: Tensor) -> set[Axis]:
+        """The axes of `tensor` that come from none of its inputs, unless it only fills them."""
+        own, inputs = self.of(tensor), tensor.owner.inputs
+        fills = sizes(tensor) and (operation(tensor) != "Eye" or own[0] == own[1])
+        if fills or is_distribution(tensor) or any(map(is_sparse, inputs)):
+            return set()
+        return set(own).difference({None}, *map(self.spans, inputs))
+
+    def _is_counted(self, tensor: Tensor, axis: Axis) -> bool:
+        counts = [v for v in tensor.owner.inputs if "int" in getattr(v, "dtype", "")]
+        return any(axis in self.counted_in(count) for count in counts)
 
     def _counting(
         self, count: Tensor, carried: Mapping[Tensor, list[frozenset[Axis]]]

@@ -93,7 +93,9 @@ def check_new(prediction: Prediction) -> None:
         )
         if not all_seen and set(members).isdisjoint(prediction.redrawn):
             raise ValueError(
-                f"`new` names {name!r}, but {prediction.name!r} uses no new level of it."
+                f"`new` names {name!r}, but {prediction.name!r} uses no new level of it. Leave it "
+                "out of `new`; or, if the model picks levels one by one, as in `a[0]`, look them "
+                "up with an index, as in `a[group]`, which needs no refit."
             )
 
 

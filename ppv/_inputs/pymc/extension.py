@@ -156,6 +156,8 @@ class Extension:
         if tensor in self.graph.names or (is_array(tensor) and is_distribution(tensor)):
             return self.random(tensor, {axis: view[axis] for axis in self.asked})
         if is_array(tensor):
+            if (by_place := self.links.by_place(tensor, view)) is not None:
+                return by_place
             if self.links.is_idle_ending(tensor):
                 return self.value(tensor.owner.inputs[0], view)
             for axis in (self.axes.links(tensor) & view.keys()) - self.indices.filled(tensor, view):

@@ -69,8 +69,8 @@ class Freezing:
                 complete = len(change.places) == change.fitted or operation(tensor) == "Softmax"
             if not complete:
                 raise ValueError(
-                    f"The model scales each {change.name!r} by the others, as in shares of a "
-                    "total, so the result depends on whether the fitted ones still compete. If "
+                    f"The model combines all the levels of {change.name!r}, as in shares of a "
+                    "total, so the result depends on whether the fitted ones still count. If "
                     f"they do, list them in new_data[{change.name!r}] with the new ones. If not, "
                     "add the prediction to the model as a variable with `pm.Data` of its own."
                 )

@@ -1,6 +1,6 @@
 """Indices in a prediction, and the levels among which each counts."""
 
-from functools import partial
+from functools import cached_property, partial
 from itertools import permutations
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from ppv._inputs.pymc.changes import (
 )
 from ppv._inputs.pymc.operations import (
     Tensor,
+    constant,
     indexed_axes,
     is_row_number,
     lookups,
@@ -45,6 +46,7 @@ class Indices:
             return None
         source, *_ = inputs = list(tensor.owner.inputs)
         of_source, of_index = dict(view), {**view, INDEXING: IN_AN_INDEX}
+        as_numbers = {axis: span for axis, span in view.items() if axis != INDEXING}
         axes = {position: self.axes.of(source)[place] for place, position in places.items()}
         for position, index in enumerate(inputs[1:], start=1):
             axis = axes.get(position)
@@ -54,7 +56,7 @@ class Indices:
             elif axis in view:
                 inputs[position], of_source[axis] = self._index(tensor, index, of_index, axis)
             else:
-                inputs[position] = self.extension.value(index, of_index)
+                inputs[position] = self.extension.value(index, as_numbers)
         is_summary = self.statistics.is_broadcast(source, tensor)
         inputs[0] = (self.extension.freezing.statistic if is_summary else self.extension.value)(
             source, of_source
@@ -150,9 +152,14 @@ class Indices:
         if operation(tensor) not in ("EQ", "NEQ"):
             return
         for numbers, codes in permutations(tensor.owner.inputs):
-            if not is_row_number(numbers) or not any(self.axes.of(codes)):
+            if not any(self.axes.of(codes)):
                 continue
-            for axis, change in self.extension.changed(numbers).values():
+            compared = [*self.extension.changed(numbers).values()] if is_row_number(numbers) else []
+            if constant(uncopied(numbers, ["DimShuffle"])) is not None and self.extension.is_given(
+                codes
+            ):
+                compared = self._picked_one_by_one
+            for axis, change in compared:
                 if axis not in self.axes.of(codes) and not change.is_numbered_in_order:
                     raise ValueError(
                         f"The model compares data with the number of each {change.name!r}, so it "
@@ -160,14 +167,27 @@ class Indices:
                         "fitted labels and then the new ones, and count among them all."
                     )
 
+    @cached_property
+    def _picked_one_by_one(self) -> list[tuple[Axis, Change]]:
+        """Labelled axes whose levels the target takes only as `a[0]`, `a[1]` and so on."""
+        target = self.graph.variables[self.changes.target]
+        looked_up = list(self.axes.looked_up(value_ancestors(target)))
+        by_array = {axis for axis, index in looked_up if constant(index) is None}
+        axes = {axis for axis, _ in looked_up} - by_array - set(self.axes.of(target))
+        return [(a, c) for a, c in self.changes.by_axis.items() if a in axes and c.labelled]
+
     def used_as_numbers(self) -> dict[str, Change]:
-        """New indices that the model also computes with, as in `b * t + u[t]`.
+        """New indices that the model also computes with, as in `b * t + u[t]`, or uses elsewhere.
 
         They count among the levels asked for, so as numbers they stand for those levels' places.
         """
         target = self.graph.variables[self.changes.target]
         numbers, found = value_ancestors(target, skip_indices=True), {}
-        for axis, index in self.axes.looked_up(value_ancestors(target)):
+        looked_up = list(self.axes.looked_up(value_ancestors(target)))
+        for axis, index in looked_up:
+            if axis not in self.changes.by_axis:
+                numbers |= value_ancestors(index, skip_indices=True)
+        for axis, index in looked_up:
             change = self.changes.by_axis.get(axis)
             if change is None or change.is_numbered_in_order:
                 continue
@@ -176,10 +196,10 @@ class Indices:
                 if data in numbers and data in value_ancestors(index, skip_indices=True):
                     if not change.labelled or uncopied(index, ["Cast"]) is not data:
                         raise ValueError(
-                            f"The model uses {name!r} both as a number and to pick a level of "
-                            f"{change.name!r}, so it matters which levels are meant. Give "
-                            f"new_data[{change.name!r}] the fitted labels and then the new ones, "
-                            f"and let {name!r} count among them all."
+                            f"The model uses {name!r} to pick a level of {change.name!r}, and also "
+                            "as a number or in another array, so it matters which levels are "
+                            f"meant. Give new_data[{change.name!r}] the fitted labels and then the "
+                            f"new ones, and let {name!r} count among them all."
                         )
                     found[name] = change
         return found

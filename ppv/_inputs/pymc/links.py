@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pytensor.graph import ancestors
 
 from ppv._inputs.pymc.axes import Axis
@@ -24,7 +25,7 @@ from ppv._inputs.pymc.operations import (
     uncopied,
 )
 from ppv._inputs.pymc.pieces import picked
-from ppv._inputs.pymc.shapes import MisfitError
+from ppv._inputs.pymc.shapes import MisfitError, declared_shape
 from ppv._messages import listing
 
 if TYPE_CHECKING:
@@ -85,6 +86,36 @@ class Links:
             self.check_continues(tensor, view, axis)
         self.check_factor(tensor, view, axis)
         return continued
+
+    def by_place(self, tensor: Tensor, view: View) -> Tensor | None:
+        """An array that is laid out by hand holds just the fitted levels, in their order."""
+        for axis in self.axes.laid_out(tensor) & view.keys():
+            change, span = self.changes.by_axis[axis], view[axis]
+            places = self.axes.places(tensor, axis)
+            is_whole = np.array_equal(span.places, np.arange(change.fitted))
+            is_remade = any(
+                own in view or self.extension.given.keys() & self.axes.data_on(own)
+                for own in self.axes.carried[tensor][places[0]] - {axis}
+            )
+            if is_whole or is_remade or declared_shape(tensor)[places[0]] != change.fitted:
+                continue
+            # New levels may repeat the fitted design, or take values that are all drawn anew.
+            roots = set(self.graph.roots([tensor]))
+            lends = roots <= self.changes.whole and (
+                change.repeated or (roots and not change.labelled)
+            )
+            if span.places.max() >= change.fitted and not lends:
+                raise ValueError(
+                    f"The model lays out an array by hand (at its {operation(tensor)}), with a "
+                    f"value for each of the {change.fitted} fitted levels of {change.name!r} and "
+                    "none for a new one. Look those values up with a `pm.Data`, or make them one "
+                    "variable with that dimension; a fixed size must come from the data's shape."
+                )
+            found = self.extension.value(tensor, {**view, axis: change.kept})
+            for place in places:
+                found = picked(found, span.places % change.fitted, place)
+            return found
+        return None
 
     def check_start(self, tensor: Tensor, view: View) -> None:
         """A recursion or a lag that has lost its dimension must not restart at later labels."""

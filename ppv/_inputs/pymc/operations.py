@@ -7,6 +7,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, ancestors
+from pytensor.sparse import SparseTensorType
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
@@ -59,6 +60,10 @@ def is_distribution(tensor: Tensor) -> bool:
 
 def is_array(value: Tensor) -> bool:
     return isinstance(value.type, TensorType)
+
+
+def is_sparse(value: Tensor) -> bool:
+    return isinstance(value.type, SparseTensorType)
 
 
 def random_parts(tensors: Iterable[Tensor], given: Iterable[Tensor]) -> list[Tensor]:

@@ -13,6 +13,7 @@ from ppv._inputs.pymc.operations import (
     Tensor,
     generators,
     is_distribution,
+    is_sparse,
     kind,
     operation,
     uncopied,
@@ -46,7 +47,7 @@ def plain(node: Apply) -> Sequence[Tensor] | None:
         return _transposed(node)
     if name == "AllocDiag" and output.ndim == 2 and not op.offset:
         return [inputs[0][:, None] * pt.eye(inputs[0].shape[0], dtype=output.dtype)]
-    if name in ("Dot", "StructuredDot") and sum(map(_is_sparse, inputs)) == 1:
+    if name in ("Dot", "StructuredDot") and sum(map(is_sparse, inputs)) == 1:
         return _sparse_product(*inputs)
     if isinstance(op, OpFromGraph) and name not in KEPT_WHOLE:
         built_in = is_distribution(output) and not _is_custom(op)
@@ -59,12 +60,8 @@ def _is_custom(op: OpFromGraph) -> bool:
     return any(base.__name__ == "CustomSymbolicDistRV" for base in type(op).__mro__)
 
 
-def _is_sparse(value: Tensor) -> bool:
-    return isinstance(value.type, sparse.SparseTensorType)
-
-
 def _sparse_product(left: Tensor, right: Tensor) -> list[Tensor]:
-    if _is_sparse(left):
+    if is_sparse(left):
         return [SparseProduct()(left, right.T).T]
     return [SparseProduct()(right.T, left)]
 
@@ -72,7 +69,7 @@ def _sparse_product(left: Tensor, right: Tensor) -> list[Tensor]:
 def _gaussian_field(node: Apply) -> Sequence[Tensor]:
     """A CAR prior as the normal distribution of its density, which PyMC's sampler misses."""
     rng, size, mu, neighbours, alpha, tau, _ = node.inputs
-    if _is_sparse(neighbours):
+    if is_sparse(neighbours):
         neighbours = sparse.dense_from_sparse(neighbours)
     if neighbours.ndim > 2:
         neighbours = neighbours.squeeze(tuple(range(neighbours.ndim - 2)))
