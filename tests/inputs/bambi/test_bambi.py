@@ -485,6 +485,7 @@ def test_an_angle_is_split_by_its_cosine_and_sine(frame, rng):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::ppv.ReliabilityWarning")
 def test_a_multivariate_outcome_is_split_from_its_draws(frame):
     model = bmb.Model("counts(y, n) ~ 1", frame[:2], family="multinomial")
     idata = made_up_fit(model)
