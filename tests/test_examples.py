@@ -58,7 +58,7 @@ def test_oil_prices(run):
 def test_latent_forecast(run):
     names = run("latent_forecast")
     p = names["idata"].posterior
-    mean = p.level[..., -1] + 12 * p.drift
+    mean = p["level"][..., -1] + 12 * p.drift
     exact = [mean.var(), 12 * (p.step**2).mean(), (p.noise**2).mean()]
     np.testing.assert_allclose(names["result"].variance[:, -1], exact)
     np.testing.assert_allclose(names["result"].mean[-1], mean.mean())

@@ -145,6 +145,12 @@ class AxisMap:
             return self.counted_in(_count(tensor))
         return set().union(*(self.carried[tensor][place] for place in ordered_places(tensor)))
 
+    def sources(self, tensor: Tensor, place: int) -> frozenset[Axis]:
+        """One axis of `tensor`, and those that it was cut or flattened from."""
+        if tensor in self.carried:
+            return self.carried[tensor][place]
+        return frozenset({self.of(tensor)[place]} - {None})
+
     def spans(self, tensor: Tensor) -> set[Axis]:
         return set(self.of(tensor)).union(*self.carried.get(tensor, ())) - {None}
 

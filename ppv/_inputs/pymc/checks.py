@@ -26,6 +26,7 @@ def check_indices(prediction: Prediction) -> None:
     """NumPy would count a negative index from the end, and pandas marks an unknown label so."""
     model, graph = prediction.model, prediction.graph
     extension, target = model.extension, graph.variables[prediction.name]
+    extension.indices.check_numbering()
     stops = set(map(graph.variables.get, prediction.from_trace)) - {target}
     # An index that is computed from the rows' own numbers holds no labels.
     tensors = [t for t in value_ancestors(target, stops) if not model.axes.shifted(t)]

@@ -1,6 +1,6 @@
 """Indices in a prediction, and the levels among which each counts."""
 
-from functools import cached_property, partial
+from functools import partial
 from itertools import permutations
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ from ppv._inputs.pymc.operations import (
     take,
     uncopied,
     value_ancestors,
+    value_inputs,
 )
 from ppv._inputs.pymc.rewriting import remade
 
@@ -125,14 +126,12 @@ class Indices:
         """In `w.ravel()[g * 12 + t]`, more levels of `t` move the cells but not the index."""
         for place, position in lookups(tensor).items():
             source, index = tensor.owner.inputs[0], tensor.owner.inputs[position]
-            is_flat = getattr(index, "ndim", 0) and any(
-                operation(part) in ("Reshape", "Join")
-                and self.axes.of(source)[place] in self.axes.of(part)
-                for part in value_ancestors(source, self.graph.names)
+            is_flat = getattr(index, "ndim", 0) and self._is_flat(
+                source, self.axes.of(source)[place]
             )
             if not is_flat or not self.statistics.is_seen(tensor):
                 continue
-            merged = self.axes.carried[source][place] - set(self.axes.of(source))
+            merged = self.axes.sources(source, place) - set(self.axes.of(source))
             for axis in (merged & self.changes.grown) - self.axes.counted_in(index):
                 change = self.changes.by_axis[axis]
                 joined, kept = (
@@ -152,29 +151,50 @@ class Indices:
         if operation(tensor) not in ("EQ", "NEQ"):
             return
         for numbers, codes in permutations(tensor.owner.inputs):
-            if not any(self.axes.of(codes)):
+            if not is_row_number(numbers) or not any(self.axes.of(codes)):
                 continue
-            compared = [*self.extension.changed(numbers).values()] if is_row_number(numbers) else []
-            if constant(uncopied(numbers, ["DimShuffle"])) is not None and self.extension.is_given(
-                codes
-            ):
-                compared = self._picked_one_by_one
-            for axis, change in compared:
+            for axis, change in self.extension.changed(numbers).values():
                 if axis not in self.axes.of(codes) and not change.is_numbered_in_order:
-                    raise ValueError(
-                        f"The model compares data with the number of each {change.name!r}, so it "
-                        f"matters which levels are meant. Give new_data[{change.name!r}] the "
-                        "fitted labels and then the new ones, and count among them all."
-                    )
+                    raise ValueError(_ambiguous_numbers(change))
 
-    @cached_property
-    def _picked_one_by_one(self) -> list[tuple[Axis, Change]]:
-        """Labelled axes whose levels the target takes only as `a[0]`, `a[1]` and so on."""
-        target = self.graph.variables[self.changes.target]
-        looked_up = list(self.axes.looked_up(value_ancestors(target)))
-        by_array = {axis for axis, index in looked_up if constant(index) is None}
-        axes = {axis for axis, _ in looked_up} - by_array - set(self.axes.of(target))
-        return [(a, c) for a, c in self.changes.by_axis.items() if a in axes and c.labelled]
+    def check_numbering(self) -> None:
+        """An index may reach levels through masks or a matrix, which hold the fitted numbering."""
+        target, given = self.graph.variables[self.changes.target], self.extension.given
+        tensors = value_ancestors(target)
+        codes = {n for n in given if "int" in getattr(self.graph.variables[n], "dtype", "")}
+        picked = {
+            axis
+            for tensor in tensors
+            for place, index in lookups(tensor).items()
+            if constant(tensor.owner.inputs[index]) is None
+            for axis in self._picked_from(tensor.owner.inputs[0], place)
+        }
+        for axis, change in self.changes.by_axis.items():
+            is_whole = change.is_numbered_in_order and len(change.places) >= change.fitted
+            if is_whole or not change.labelled or given.keys() & self.axes.data_on(axis):
+                continue
+            is_hidden = axis not in picked and axis not in self.axes.of(target)
+            for tensor in tensors:
+                had = any(axis in self.axes.of(value) for value in value_inputs(tensor))
+                if not had or axis in self.axes.of(tensor) or not self.statistics.is_seen(tensor):
+                    continue
+                # A row of an identity matrix picks one level, whichever others there are.
+                is_dummy = "Eye" in map(operation, value_ancestors(tensor))
+                adds_up = operation(tensor) in ("Dot", "Sum") and not is_dummy
+                users = [target] if is_hidden else [tensor] if adds_up else []
+                if any(self.graph.names.get(v) in codes for u in users for v in value_ancestors(u)):
+                    raise ValueError(_ambiguous_numbers(change))
+
+    def _picked_from(self, source: Tensor, place: int) -> frozenset[Axis]:
+        own = self.axes.of(source)[place]
+        return self.axes.sources(source, place) if self._is_flat(source, own) else frozenset([own])
+
+    def _is_flat(self, source: Tensor, axis: Axis | None) -> bool:
+        """Whether this axis of an array was made by putting several end to end."""
+        return any(
+            operation(part) in ("Reshape", "Join") and axis in self.axes.of(part)
+            for part in value_ancestors(source, self.graph.names)
+        )
 
     def used_as_numbers(self) -> dict[str, Change]:
         """New indices that the model also computes with, as in `b * t + u[t]`, or uses elsewhere.
@@ -203,3 +223,11 @@ class Indices:
                         )
                     found[name] = change
         return found
+
+
+def _ambiguous_numbers(change: Change) -> str:
+    return (
+        f"The model compares or combines data with the number of each {change.name!r}, so it "
+        f"matters which levels are meant. Give new_data[{change.name!r}] the fitted labels and "
+        "then the new ones, and count among them all."
+    )
