@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.timing import Row
-from tests.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
-from tests.shapes import DESIGN, SEALED
+from tests.conditioning.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
+from tests.conditioning.shapes import DESIGN, SEALED
 
 # The problems, and how many seeds each gets.
 SETS = {

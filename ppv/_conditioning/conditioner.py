@@ -33,7 +33,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Fit:
+class ConditionalMeans:
     """Conditional means of a tile: from all draws, and with each draw's own fold left out.
 
     The error of `allowance` is the variance that the fit may have missed. Its value is zero.
@@ -48,14 +48,14 @@ class Fit:
 class Conditioner(Protocol):
     """Estimates conditional means given one set of variables.
 
-    The residual of `Fit.inside` is too small, and that of `Fit.outside` too large, by the same
+    The residual of `inside` is too small, and that of `outside` too large, by the same
     factor. Their product estimates the conditional variance without bias, whatever the
     autocorrelation within a fold.
     """
 
     method: Method
 
-    def fit(self, tile: Tile) -> Fit: ...
+    def fit(self, tile: Tile) -> ConditionalMeans: ...
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         """E Var(value | variables) for each point."""
@@ -67,8 +67,8 @@ class Determined:
 
     method = Method.EXACT
 
-    def fit(self, tile: Tile) -> Fit:
-        return Fit(tile.values, tile.values)
+    def fit(self, tile: Tile) -> ConditionalMeans:
+        return ConditionalMeans(tile.values, tile.values)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         return Estimate.known(np.zeros(tile.values.shape[1])), {}

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from ppv._conditioning.conditioner import Fit, Tile
+from ppv._conditioning.conditioner import ConditionalMeans, Tile
 from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
 from ppv._core.layout import Layout
 from ppv._core.ledger import Method
@@ -44,10 +44,10 @@ class Grouping:
         self.leverage *= stand_in * self._run_correction(by_fold)
         self.thin = bool(self.cell_weights[lone].sum() > layout.max_lone_weight)
 
-    def fit(self, tile: Tile) -> Fit:
+    def fit(self, tile: Tile) -> ConditionalMeans:
         inside, outside = self._means(self.sums(tile))
         fold = self.layout.batch // BATCHES_PER_FOLD
-        return Fit(inside[self.cells], outside[fold, self.cells], self._doubts(tile))
+        return ConditionalMeans(inside[self.cells], outside[fold, self.cells], self._doubts(tile))
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         sums = self.sums(tile)

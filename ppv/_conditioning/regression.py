@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ppv._conditioning.conditioner import Conditioner, Fit, Tile
+from ppv._conditioning.conditioner import ConditionalMeans, Conditioner, Tile
 from ppv._conditioning.copies import Copies
 from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted
 from ppv._conditioning.features import Features
@@ -61,11 +61,13 @@ class Regression:
         self.projection = Projection(self.ladder.basis, layout.folds)
         self.copies = Copies(self.features, layout)
 
-    def fit(self, tile: Tile) -> Fit:
+    def fit(self, tile: Tile) -> ConditionalMeans:
         solution, roots = self._solve(tile), self.layout.root_weights[:, None]
         inside = tile.values - solution.inside / roots
         allowance = self._widened(Estimate.known(np.zeros_like(solution.missed)), solution)
-        return Fit(inside, inside - solution.growth / roots, solution.doubts, allowance)
+        return ConditionalMeans(
+            inside, inside - solution.growth / roots, solution.doubts, allowance
+        )
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         solution = self._solve(tile)

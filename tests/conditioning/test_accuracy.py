@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
-from tests.shapes import DESIGN, FAMILIES
+from tests.conditioning.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
+from tests.conditioning.shapes import DESIGN, FAMILIES
 
 # The sampling noise in this one's heavy tail is above the target, even with the true mean in hand.
 NOISY = "15 of 20 growth factors"
