@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import nnls
+import scipy
 
 from ppv._conditioning.envelopes import fit_envelopes
 from ppv._conditioning.evidence import bar
@@ -80,7 +80,9 @@ def stack(fits: Array, target: Array, weights: Array) -> Array:
     """The convex combination of `fits` with the least squared error out of fold."""
     errors = (target - fits[:, 1]) * np.sqrt(weights)
     # With an extra equation for their sum, the solution is a multiple of the constrained one.
-    shares = nnls(np.c_[errors, np.ones(len(fits))].T, np.r_[np.zeros(len(target)), 1])[0]
+    shares = scipy.optimize.nnls(
+        np.c_[errors, np.ones(len(fits))].T, np.r_[np.zeros(len(target)), 1]
+    )[0]
     return np.tensordot(shares / shares.sum(), fits, axes=1)
 
 

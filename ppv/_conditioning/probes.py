@@ -6,8 +6,7 @@ Each gives the variance that it sees, and the error of that in pure noise.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.spatial import KDTree
+import scipy
 
 from ppv._conditioning.evidence import agreement
 from ppv._core.estimate import BATCHES_PER_FOLD, FOLDS, Array
@@ -37,13 +36,13 @@ class Neighbours:
         nearest = np.empty((layout.size, min(count, *map(len, halves))), dtype=np.intp)
         for own, other in (halves, halves[::-1]):
             tree = other if len(places) <= 3 else other[:: -(-len(other) // MAX_TREE)]
-            index = KDTree(places.T[tree], balanced_tree=False)
+            index = scipy.spatial.KDTree(places.T[tree], balanced_tree=False)
             found = index.query(places.T[own], range(1, nearest.shape[1] + 1), eps=0.5)[1]
             nearest[own] = tree[found]
         scales = layout.root_weights[:, None] / layout.root_weights[nearest] / nearest.shape[1]
         starts = np.arange(layout.size + 1) * nearest.shape[1]
         entries = scales.ravel(), nearest.ravel(), starts
-        self.averager = sparse.csr_array(entries, shape=(layout.size, layout.size))
+        self.averager = scipy.sparse.csr_array(entries, shape=(layout.size, layout.size))
 
     def echo(self, residuals: Array) -> Array:
         """The mean residual of each draw's neighbours, with the draw's own weight."""
@@ -94,5 +93,7 @@ def between_cells(codes: Array, residuals: Array, layout: Layout) -> tuple[Array
     count = codes.max() + 1
     slots = layout.batch // BATCHES_PER_FOLD * count + codes
     scale = np.sqrt(layout.weights / np.bincount(codes, layout.weights)[codes])
-    adder = sparse.csr_array((scale, (slots, np.arange(layout.size))), (FOLDS * count, layout.size))
+    adder = scipy.sparse.csr_array(
+        (scale, (slots, np.arange(layout.size))), (FOLDS * count, layout.size)
+    )
     return agreement((adder @ residuals).reshape(FOLDS, count, -1))

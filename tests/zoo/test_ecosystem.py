@@ -18,6 +18,7 @@ def test_mean_and_terms_match_forward_simulation(build):
     check(build())
 
 
+@pytest.mark.filterwarnings("ignore:.*R-hat:ppv.ReliabilityWarning")
 def test_trees_of_chains_that_ran_in_turn():
     case = ecosystem.sampled_trees(cores=1)
     with pytest.raises(ValueError, match="`cores=2` or more"):

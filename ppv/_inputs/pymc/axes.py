@@ -6,7 +6,6 @@ from functools import cache, cached_property
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant
 from pytensor.graph.traversal import toposort
-from scipy.cluster.hierarchy import DisjointSet
 
 from ppv._inputs.pymc.graph import Graph
 from ppv._inputs.pymc.operations import (
@@ -36,7 +35,9 @@ class AxisMap:
     """Two axes are one if they share a dimension or a length, or meet in an operation."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self._sets = graph, DisjointSet()
+        self.graph = graph
+        # Each member leads to the one that stands for its axis.
+        self._leads: dict[Hashable, Hashable] = {}
         self._dim_of = {length: dim for dim, length in graph.lengths.items()}
         self.signature = cache(signature)
         nodes = toposort([*graph.variables.values(), *graph.observations.values()])
@@ -306,13 +307,14 @@ class AxisMap:
         return None if not is_array(tensor) or tensor.type.broadcastable[place] else (tensor, place)
 
     def _root(self, member: Hashable | None) -> Axis | None:
-        return self._sets[member] if member in self._sets else member  # noqa: SIM401 - no dict
+        while member in self._leads:
+            member = self._leads[member]
+        return member
 
     def _join(self, one: Hashable | None, other: Hashable | None) -> None:
-        if one is not None and other is not None:
-            self._sets.add(one)
-            self._sets.add(other)
-            self._sets.merge(one, other)
+        one, other = self._root(one), self._root(other)
+        if one is not None and other is not None and one != other:
+            self._leads[other] = one
 
 
 def _count(tensor: Tensor) -> Tensor:

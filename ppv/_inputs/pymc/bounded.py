@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+import scipy
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.families import UNIVARIATE, Twin
 
 # Tanh-sinh nodes as distances from an end of (0, 1): they reach far enough for heavy tails.
 _STEPS = np.arange(0, 4.3, 0.15)
-OFFSETS = special.expit(-np.pi * np.sinh(_STEPS))
+OFFSETS = 1 / (1 + np.exp(np.pi * np.sinh(_STEPS)))
 WEIGHTS = 0.15 * np.pi * np.cosh(_STEPS) * OFFSETS * (1 - OFFSETS) * np.where(_STEPS, 1, 0.5)
 
 
@@ -105,12 +105,12 @@ def _normal(low: Array, high: Array, mu: Array, sigma: Array) -> tuple[Any, Arra
     # Mirror the interval into the lower tail, where the logarithm of its mass is accurate.
     sign = np.where(start > 0, -1, 1)
     a, b = np.minimum(sign * start, sign * stop), np.maximum(sign * start, sign * stop)
-    top = special.log_ndtr(b)
-    log_mass = top + np.log(-np.expm1(special.log_ndtr(a) - top))
+    top = scipy.special.log_ndtr(b)
+    log_mass = top + np.log(-np.expm1(scipy.special.log_ndtr(a) - top))
     at_a, at_b = (np.exp(-(z**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for z in (a, b))
     spread = 1 + np.nan_to_num(a) * at_a - np.nan_to_num(b) * at_b - (at_a - at_b) ** 2
     inside = mu + sigma * sign * (at_a - at_b), sigma**2 * np.maximum(spread, 0)
-    return inside, special.ndtr(start), special.ndtr(-stop)
+    return inside, scipy.special.ndtr(start), scipy.special.ndtr(-stop)
 
 
 def _censor(

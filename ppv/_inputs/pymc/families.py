@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from scipy import special
+import scipy
 
 from ppv._inputs.pymc.evaluation import vectorised
 from ppv._inputs.pymc.operations import Tensor
@@ -68,7 +68,7 @@ def _skew_normal(mu: Tensor, sigma: Tensor, alpha: Tensor) -> Pair:
 
 def _rice_mean(b: Any) -> Any:
     x = b**2 / 4
-    return np.sqrt(np.pi / 2) * ((1 + 2 * x) * special.i0e(x) + 2 * x * special.i1e(x))
+    return np.sqrt(np.pi / 2) * ((1 + 2 * x) * scipy.special.i0e(x) + 2 * x * scipy.special.i1e(x))
 
 
 def _kumaraswamy(a: Tensor, b: Tensor) -> Pair:
@@ -107,7 +107,7 @@ def _beta(a: Tensor, b: Tensor) -> Pair:
 
 def _tilted_gamma(k: int, shape: Any, scale: Any, power: Any = 1.0) -> tuple[Any, Twin]:
     """For scale * Gamma(shape) ** (1 / power)."""
-    moment = scale**k * special.poch(shape, k / power)
+    moment = scale**k * scipy.special.poch(shape, k / power)
     return moment, ("gengamma", (shape + k / power, power, 0, scale))
 
 
@@ -175,7 +175,10 @@ UNIVARIATE = {
     "BetaRV": Family(
         _beta,
         lambda a, b: ("beta", (a, b)),
-        lambda k, a, b: (special.poch(a, k) / special.poch(a + b, k), ("beta", (a + k, b))),
+        lambda k, a, b: (
+            scipy.special.poch(a, k) / scipy.special.poch(a + b, k),
+            ("beta", (a + k, b)),
+        ),
     ),
     "KumaraswamyRV": Family(_kumaraswamy),
     "TriangularRV": Family(
@@ -187,7 +190,7 @@ UNIVARIATE = {
     "BinomialRV": Family(
         _shares,
         tilted=lambda k, n, p: (
-            special.poch(n - k + 1, k) * p**k,
+            scipy.special.poch(n - k + 1, k) * p**k,
             ("binom", (np.maximum(n - k, 0), p)),
         ),
     ),
@@ -195,7 +198,10 @@ UNIVARIATE = {
     "PoissonRV": Family(lambda mu: (mu, mu), tilted=lambda k, mu: (mu**k, ("poisson", (mu,)))),
     "NegBinomialRV": Family(
         lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
-        tilted=lambda k, n, p: (special.poch(n, k) * (1 / p - 1) ** k, ("nbinom", (n + k, p))),
+        tilted=lambda k, n, p: (
+            scipy.special.poch(n, k) * (1 / p - 1) ** k,
+            ("nbinom", (n + k, p)),
+        ),
     ),
     "GeometricRV": Family(lambda p: (1 / p, (1 - p) / p**2)),
     "HyperGeometricRV": Family(_hypergeometric),

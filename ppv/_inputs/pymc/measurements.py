@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import scipy
 from pytensor import sparse as symbolic_sparse
 from pytensor.graph import Apply, vectorize_graph
-from scipy import sparse, special
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc import likelihood
@@ -139,7 +139,7 @@ def _total_by_level(
     shape = dependence.values[latent].shape
     entries = np.ones(len(rows)), ([min(levels[row]) for row in rows], rows)
     adder = symbolic_sparse.as_sparse(
-        sparse.csr_matrix(entries, (int(np.prod(shape)), len(levels)))
+        scipy.sparse.csr_matrix(entries, (int(np.prod(shape)), len(levels)))
     )
     size = [free_length(length) for length in shape]
     return lambda values: SparseProduct()(adder, values.ravel()).reshape(size, ndim=len(size))
@@ -171,10 +171,12 @@ def _zoomed(grid: Array, logs: Array) -> Array:
 def posterior_quantile(grid: Array, logs: Array, noise: Array) -> Array:
     """The point with the same quantile as `noise`, under a density that is given on a grid."""
     grid, logs = np.broadcast_arrays(grid, np.nan_to_num(logs, nan=-np.inf))
-    weights = special.softmax(logs, axis=-1)
+    weights = scipy.special.softmax(logs, axis=-1)
     below, above = weights.cumsum(-1)[..., :-1], weights[..., ::-1].cumsum(-1)[..., -2::-1]
     # Between normal scores, a posterior that is nearly normal is nearly a straight line.
-    scores = np.where(below < above, special.ndtri(below), -special.ndtri(above)).clip(-40, 40)
+    scores = np.where(below < above, scipy.special.ndtri(below), -scipy.special.ndtri(above)).clip(
+        -40, 40
+    )
     edges = (grid[..., 1:] + grid[..., :-1]) / 2
     right = (scores < noise[..., None]).sum(axis=-1, keepdims=True).clip(1, GRID - 2)
     (z0, x0), (z1, x1) = (

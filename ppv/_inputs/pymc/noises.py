@@ -7,9 +7,9 @@ from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
+import scipy
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply
-from scipy.special import ndtr
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.bounded import distribution
@@ -62,7 +62,7 @@ class Quantile:
         # Most of the noise is a repeat along draws and levels; this saves its quantiles.
         noise = noise[tuple(slice(None if stride else 1) for stride in noise.strides)]
         # Beyond these the weights are negligible, and the quantiles may be infinite.
-        tail = np.maximum(ndtr(-np.abs(noise)), 1e-30)
+        tail = np.maximum(scipy.special.ndtr(-np.abs(noise)), 1e-30)
         return np.where(noise < 0, law.ppf(tail, *arguments), law.isf(tail, *arguments))
 
 

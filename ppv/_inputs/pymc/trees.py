@@ -1,7 +1,7 @@
 """A sum of trees from pymc-bart at new points, matched to the draws of the trace."""
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.internals import tree_sampler
@@ -38,7 +38,7 @@ def at_points(name: str, rv: Tensor, drawn: Array, fitted: Array, points: Array)
     if stored.shape[1] != wanted.shape[1]:
         raise ValueError(problem)
     directions = np.random.default_rng(0).normal(size=(stored.shape[1], PROJECTIONS))
-    nearest = KDTree(stored @ directions).query(wanted @ directions)[1]
+    nearest = scipy.spatial.KDTree(stored @ directions).query(wanted @ directions)[1]
     if not np.allclose(stored[nearest], wanted, rtol=0, atol=1e-4 * wanted.std()):
         raise ValueError(problem)
     return predicted(points, nearest).reshape(*drawn.shape[:-1], len(points))
