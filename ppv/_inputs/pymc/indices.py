@@ -124,6 +124,8 @@ class Indices:
 
     def check_stride(self, tensor: Tensor, view: View) -> None:
         """In `w.ravel()[g * 12 + t]`, more levels of `t` move the cells but not the index."""
+        if not self.changes.grown:
+            return
         for place, position in lookups(tensor).items():
             source, index = tensor.owner.inputs[0], tensor.owner.inputs[position]
             is_flat = getattr(index, "ndim", 0) and self._is_flat(
@@ -159,6 +161,8 @@ class Indices:
 
     def check_numbering(self) -> None:
         """An index may reach levels through masks or a matrix, which hold the fitted numbering."""
+        if not any(change.labelled for change in self.changes.by_axis.values()):
+            return
         target, given = self.graph.variables[self.changes.target], self.extension.given
         tensors = value_ancestors(target)
         codes = {n for n in given if "int" in getattr(self.graph.variables[n], "dtype", "")}

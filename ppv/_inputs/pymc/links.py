@@ -22,6 +22,7 @@ from ppv._inputs.pymc.operations import (
     constant,
     indexed_axes,
     operation,
+    take,
     uncopied,
 )
 from ppv._inputs.pymc.pieces import picked
@@ -95,7 +96,7 @@ class Links:
             is_whole = np.array_equal(span.places, np.arange(change.fitted))
             is_remade = any(
                 own in view or self.extension.given.keys() & self.axes.data_on(own)
-                for own in self.axes.carried[tensor][places[0]] - {axis}
+                for own in self.axes.sources(tensor, places[0]) - {axis}
             )
             if is_whole or is_remade or declared_shape(tensor)[places[0]] != change.fitted:
                 continue
@@ -135,8 +136,7 @@ class Links:
         """A scan stops, without a word, at the end of the shortest of its sequences."""
         stepped = self.axes.stepped(tensor) if operation(tensor) == "Scan" else set()
         if grown := stepped & self.changes.grown:
-            named = set(map(self.axes.named, self.axes.dims))
-            for axis in (stepped & named) - self.changes.grown:
+            for axis in stepped - grown:
                 if self.axes.variables_on(axis) or self.axes.data_on(axis):
                     raise ValueError(
                         f"A scan steps through {listing(map(self.axes.name, grown))} and "
@@ -225,7 +225,7 @@ class Links:
 
     def _leading(self, longer: Tensor, shorter: Tensor, like: Tensor, axis: Axis) -> Tensor:
         for place in self.axes.places(like, axis):
-            longer = longer[(slice(None),) * place + (slice(shorter.shape[place]),)]
+            longer = take(longer, slice(shorter.shape[place]), place)
         return longer
 
     def check_factor(self, tensor: Tensor, view: View, axis: Axis) -> None:
