@@ -92,7 +92,9 @@ class Extension:
     def inputs(self, tensor: Tensor, view: View) -> list[Tensor]:
         """The inputs of `tensor` over a view, with each statistic at its fitted value."""
         name = operation(tensor)
-        fills_some_rows = name == "IncSubtensor" and self.changes.rows & self.axes.links(tensor)
+        fills_some_rows = name == "IncSubtensor" and self.changes.rows & (
+            self.axes.links(tensor) | self.axes.spans(tensor) - set(self.axes.of(tensor))
+        )
         applies = name not in ASSEMBLING and not fills_some_rows
         return [
             self.freezing.statistic(value, view)

@@ -224,3 +224,11 @@ def test_one_of_two_effects_is_drawn_afresh_at_fitted_labels():
     result = ppv.decompose(data, model=model, new="noise", new_data={"area": ["b"]}, random_seed=1)
     assert result.mean == pytest.approx(20)
     assert_terms(result, {"parameters": 0, "noise": 4, "residual": 1})
+
+
+def test_padding_repeats_the_edge_of_the_new_data():
+    with pm.Model() as model:
+        lagged = pt.pad(pm.Data("x", FITTED), (1, 0), mode="edge")[:-1]
+        pm.Normal("y", pm.Normal("b") * lagged, observed=np.zeros(4))
+    result = ppv.decompose(ONES, model=model, new_data={"x": [5.0, 6, 7, 8]})
+    np.testing.assert_allclose(result.mean, [5, 5, 6, 7])
