@@ -59,12 +59,13 @@ class Arguments:
 class Request(Arguments):
     """The arguments, with the `form` in which the measure needs the outcome.
 
-    `class_dim` is where probabilities have their classes. `factors` are those of the average to
-    which this model belongs.
+    `class_dim` is where probabilities have their classes, and `options` the dimension along which
+    a decision is made. `factors` are those of the average to which this model belongs.
     """
 
     form: Form = Form.MOMENTS
     class_dim: str | None = None
+    options: str | None = None
     factors: tuple[str, ...] = ()
 
     @property
