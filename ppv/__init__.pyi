@@ -8,6 +8,7 @@ from ._api.entropy import decompose_entropy
 from ._api.levels import levels
 from ._api.read import read
 from ._api.scope import scope, shapley
+from ._api.value import decompose_value
 from ._averages.average import ModelAverage
 from ._core.orders import scope_size
 from ._messages import ReliabilityWarning
@@ -18,6 +19,7 @@ from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
 from ._results.decomposition import CovarianceDecomposition, Decomposition, EntropyDecomposition
 from ._results.scope import Scope
+from ._results.value import ValueDecomposition
 
 __version__: str
 __all__ = [
@@ -27,12 +29,14 @@ __all__ = [
     "ModelAverage",
     "ReliabilityWarning",
     "Scope",
+    "ValueDecomposition",
     "assess",
     "average",
     "compare",
     "decompose",
     "decompose_covariance",
     "decompose_entropy",
+    "decompose_value",
     "levels",
     "models",
     "plot_band",

@@ -14,6 +14,8 @@ from ppv._inputs.request import Arguments, Request
 from ppv._inputs.source import Source
 from ppv._inputs.traces.columns import holds_models
 from ppv._measures.measure import Measure
+from ppv._measures.regret import Regret
+from ppv._measures.variance import Variance
 from ppv._messages import warn
 from ppv._results import build
 from ppv._results.stored import Stored
@@ -41,6 +43,11 @@ def verb[**P, A: Arguments, R](
         return call
 
     return decorate
+
+
+def posed(arguments: Arguments, options: str | None) -> tuple[Request, Measure]:
+    """The request and its measure: the variance or, given `options`, the regret of a decision."""
+    return arguments.request(options=options), Variance() if options is None else Regret()
 
 
 def open_source(data: Any, request: Request) -> Source:

@@ -17,14 +17,19 @@ from ppv._results.description import Axes
 
 @dataclass(frozen=True)
 class Contrast:
-    """`matrix` has a row for each prediction point, and a column for each point of `axes`."""
+    """`matrix` has a row for each prediction point, and a column for each point of `axes`.
+
+    In a decision, each of those has a column for each of the `options`.
+    """
 
     matrix: sparse.csc_array
     axes: Axes
     description: str
+    options: tuple[str | float, ...] = ()
 
     def parts(self, width: int) -> Iterator["Contrast"]:
-        for columns in runs(self.matrix.shape[1], width):
+        each = len(self.options) or 1
+        for columns in runs(self.matrix.shape[1], fitting(each, width) * each):
             yield Contrast(self.matrix[:, columns], Axes(), self.description)
 
     def apply(

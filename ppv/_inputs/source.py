@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 
 from ppv._conditioning.plan import Given, Plan
-from ppv._core.blocks import Block, Effects, Outcomes
+from ppv._core.blocks import NO_EFFECTS, Block, Effects, Outcomes
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
 from ppv._core.ledger import Ledger, Method
@@ -52,7 +52,10 @@ class Source(ABC):
 
 
 class DrawSource(Source):
-    """An input with draws. `parameters` names those for which `...` may stand."""
+    """An input with draws. `parameters` names those for which `...` may stand.
+
+    `effects` are all that are drawn anew.
+    """
 
     request: Request
     steps: Steps
@@ -60,6 +63,7 @@ class DrawSource(Source):
     parameters: Sequence[str]
     method = Method.EXACT
     classes = 1
+    effects: Effects = NO_EFFECTS
 
     @abstractmethod
     def reveal(self, step: Step) -> Given:
@@ -88,7 +92,8 @@ class DrawSource(Source):
         for subsets in track(passes, len(passes), "Conditioning", show):
             plan = self.plan(subsets, reveal)
             plan.conditioners  # noqa: B018 - made once, before the threads that share them
-            own = blocks(frozenset(given.effects for given in plan.given.values()))
+            layers = frozenset(given.effects for given in plan.given.values())
+            own = blocks(layers | {self.effects} if measure.needs_all_effects else layers)
             estimator = partial(measure.left, plan=plan)
             ledgers.append(run(own, estimator, measure.tile_width(plan), show))
         return reduce(or_, ledgers)

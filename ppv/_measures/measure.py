@@ -25,11 +25,13 @@ class Measure(ABC):
     """All that is particular to one loss. No other code asks which measure it holds.
 
     `quantity` names its terms in a result. They are `signed` if they can truly be negative.
+    One that `needs_all_effects` always gets the layer in which every new effect is known.
     """
 
     quantity: str
     form = Form.MOMENTS
     signed = False
+    needs_all_effects = False
 
     @abstractmethod
     def left(self, layers: Layers, plan: Plan) -> Ledger:

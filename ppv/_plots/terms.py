@@ -33,7 +33,7 @@ def plot_decomposition(
 
     Parameters
     ----------
-    result : Decomposition or EntropyDecomposition
+    result : Decomposition, EntropyDecomposition or ValueDecomposition
     share : bool, default False
         Draw fractions of the total.
     along : str, optional
@@ -82,12 +82,16 @@ def selected[T: Terms](result: T, coords: Mapping[str, Any] | None, kind: type[T
 
 
 def axis_name(quantity: str, share: bool) -> str:
+    if quantity == "value":
+        return "share of the EVPI (%)" if share else "value of information"
     if share:
         return f"share of predictive {quantity} (%)"
     return "predictive entropy (nats)" if quantity == "entropy" else f"predictive {quantity}"
 
 
 def _title(result: Terms, canvas: Canvas) -> str:
+    if result._quantity == "value":
+        return f"What information is worth for a choice by {canvas.name(result.target)}"
     return f"Where the uncertainty about {canvas.name(result.target)} comes from"
 
 

@@ -81,7 +81,10 @@ def _dataset(
     methods = [max(ledger.methods[known] for known in term.parts).label for term in terms]
     dataset = dataset.assign_coords(
         term=names,
-        label=("term", [*labels, f"{RESIDUAL}: left after {_and(steps)}"]),
+        label=(
+            "term",
+            [*labels, f"{RESIDUAL}: left after {_and(steps)}" if steps else "everything"],
+        ),
         notation=("term", notation),
         method=("term", methods),
     )

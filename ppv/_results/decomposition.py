@@ -99,11 +99,15 @@ class Terms(Stored):
     def _point_table(self, axes: Axes, point: int) -> Table:
         place = np.unravel_index(point, self.total.shape) if axes.sizes else ()
         data = self.dataset.isel(dict(zip(axes.sizes, place, strict=True)))
-        caption = f"total {number(float(data['total']))}"
-        if "mean" in data:
-            deviation, mean = float(np.sqrt(data["total"])), float(data["mean"])
-            caption += f" (sd {number(deviation)}) around a mean of {number(mean)}"
+        caption = self._caption(data)
         return self._table(f"At {axes.describe(point)}: {caption}" if place else caption, data)
+
+    def _caption(self, point: xr.Dataset) -> str:
+        caption = f"total {number(float(point['total']))}"
+        if "mean" in point:
+            deviation, mean = float(np.sqrt(point["total"])), float(point["mean"])
+            caption += f" (sd {number(deviation)}) around a mean of {number(mean)}"
+        return caption
 
     def _average_table(self, axes: Axes) -> Table:
         sizes = " x ".join(f"{size} {dim}" for dim, size in axes.sizes.items())

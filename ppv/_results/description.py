@@ -1,5 +1,6 @@
 """The names and labels that turn arrays into a result."""
 
+import json
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -54,7 +55,7 @@ class Axes:
         """Label arrays that have some named leading axes and then one over the points."""
 
         def safe(name: Hashable) -> Hashable:
-            return f"{name}_" if name in RESERVED else name
+            return f"{name}_" if name in RESERVED or name in variables else name
 
         dims = [safe(dim) for dim in self.sizes]
         data = {
@@ -88,7 +89,8 @@ def readable(label: object) -> object:
 class Description:
     """What was decomposed.
 
-    `notes` are sentences for the reader and `facts` are attributes for programs.
+    `notes` are sentences for the reader and `facts` are attributes for programs. `options` are
+    those of a decision.
     """
 
     target: str
@@ -97,10 +99,12 @@ class Description:
     notes: tuple[str, ...] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    options: tuple[str | float, ...] = ()
 
     def name(self, steps: Iterable[int]) -> str:
         return "+".join(self.steps[step] for step in sorted(steps))
 
     @property
     def attrs(self) -> dict[str, str]:
-        return {"target": self.target, "notes": "\n".join(self.notes), **self.facts}
+        options = {"options": json.dumps(self.options)} if self.options else {}
+        return {"target": self.target, "notes": "\n".join(self.notes), **self.facts, **options}

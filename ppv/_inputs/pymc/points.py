@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from ppv._core.blocks import boxes, chunks, fitting
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import Contrast, read_contrast
+from ppv._inputs.options import with_options
 from ppv._inputs.pymc.evaluation import Batched
 from ppv._inputs.pymc.operations import Tensor
 from ppv._inputs.pymc.slicing import Slicer
@@ -33,7 +34,12 @@ class Points:
 
     @classmethod
     def of(
-        cls, axes: Axes, coords: Mapping[Hashable, Any], contrast: Any, classes: Sequence[int]
+        cls,
+        axes: Axes,
+        coords: Mapping[Hashable, Any],
+        contrast: Any,
+        classes: Sequence[int],
+        options: str | None = None,
     ) -> "Points":
         """`classes` is the shape of what each point holds, beyond one number."""
         chosen = select(axes.numbered(), coords)
@@ -44,13 +50,17 @@ class Points:
             np.moveaxis(place, axis, -1).ravel()[: grid.shape[axis]]
             for axis, place in enumerate(places)
         ]
-        combined = read_contrast(contrast, Axes.of(chosen))
+        combined = with_options(read_contrast(contrast, Axes.of(chosen)), Axes.of(chosen), options)
         return cls(
             (*shape, *classes),
             [*indices, *map(np.arange, classes)],
             combined,
             combined.axes if combined else Axes.of(chosen),
         )
+
+    @property
+    def options(self) -> tuple[str | float, ...]:
+        return self.contrast.options if self.contrast else ()
 
     @property
     def width(self) -> int:

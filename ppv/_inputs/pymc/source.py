@@ -85,8 +85,9 @@ class ModelSource(DrawSource):
             checks.check_used(prediction, data)
 
         labelled, classes = report.target_axes(prediction, randomness)
-        self.points = Points.of(labelled, coords, request.contrast, classes)
-        self.classes, self.parameters = prod(classes), prediction.from_trace
+        self.points = Points.of(labelled, coords, request.contrast, classes, request.options)
+        self.classes = len(self.points.options) or prod(classes)
+        self.parameters, self.effects = prediction.from_trace, frozenset(prediction.redrawn)
         rng = np.random.default_rng(request.random_seed)
         self.engine = Engine(
             prediction, randomness, self.points, self.sample.size, rng, request.progressbar
@@ -166,6 +167,7 @@ class ModelSource(DrawSource):
             axes,
             (origin, *self.sample.notes, *notes, *([contrast.description] if contrast else [])),
             {"group": self.group, **facts},
+            options=self.points.options,
         )
 
     def _array(self, name: str) -> xr.DataArray:

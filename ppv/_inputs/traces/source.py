@@ -11,6 +11,7 @@ from ppv._conditioning.variables import Variable
 from ppv._core.blocks import NO_EFFECTS, Block, Effects
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import read_contrast
+from ppv._inputs.options import with_options
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
 from ppv._inputs.steps import Step, Steps
@@ -59,8 +60,10 @@ class TraceSource(DrawSource):
         self.simulated = not (target.is_given_draw or is_sampled)
         if self.simulated and trace.origin != "pymc":
             check_given_away(trace, target, self.rest, sample)
-        self.contrast = read_contrast(request.contrast, target.axes(sample))
-        self.classes, self.description = target.classes, self._description()
+        axes = target.axes(sample)
+        self.contrast = with_options(read_contrast(request.contrast, axes), axes, request.options)
+        self.description = self._description()
+        self.classes = len(self.description.options) or target.classes
         self.outcomes = None if target.has_moments else self._outcomes
 
     def reveal(self, step: Step) -> Given:
@@ -102,7 +105,8 @@ class TraceSource(DrawSource):
             )
         if contrast:
             independent = " Given a draw, the outcomes are taken as independent."
-            notes.append(contrast.description + (independent if target.has_moments else ""))
+            adds_variances = target.has_moments and not contrast.options
+            notes.append(contrast.description + (independent if adds_variances else ""))
         remarks, facts = target.remarks()
         return Description(
             "the outcome" if target.is_given_draw else target.name,
@@ -110,6 +114,7 @@ class TraceSource(DrawSource):
             contrast.axes if contrast else target.axes(self.sample),
             (*notes, *remarks),
             facts,
+            options=contrast.options if contrast else (),
         )
 
 
