@@ -1,5 +1,6 @@
 """Choosing the source for one fit."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,6 +9,8 @@ import pandas as pd
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
 from ppv._inputs.steps import Steps
+from ppv._inputs.studies.study import series_of
+from ppv._inputs.traces.columns import split_element
 from ppv._inputs.traces.frames import along_rows
 from ppv._inputs.traces.source import TraceSource
 from ppv._inputs.traces.trace import Trace
@@ -36,20 +39,29 @@ def open_fit(data: Any, request: Request) -> Source:
         request = replace(request, **columns, sample_dims=request.sample_dims or dims)
     if request.by is not None:
         request = replace(request, by=Steps.parse(request.by).resolved(trace, request))
-    if model is None:
-        return TraceSource(trace, request)
+    studies = series_of(request.steps(Steps()))
+    if model is not None:
+        return _with_model(trace, request, getattr(data, "attrs", {}), bool(studies))
+    if studies:
+        raise ValueError(
+            f"The study {studies[0].study.name!r} is simulated from the model that made the draws. "
+            "Pass it as `model=`; or simulate the study yourself, and put its statistics in `by`."
+        )
+    return TraceSource(trace, request)
 
+
+def _with_model(
+    trace: Trace, request: Request, attrs: Mapping[Hashable, Any], has_studies: bool
+) -> Source:
     import pymc as pm
 
     from ppv._inputs.pymc.source import ModelSource
 
+    model = given = request.model
     if is_bambi(model):
-        from ppv._inputs.bambi import translate
-
-        model, request = translate(model, request, trace, getattr(data, "attrs", {}))
         # The rebuilt model's observations are placeholders, and not data that were set since.
         groups = {name: own for name, own in trace.groups.items() if name != "observed_data"}
-        trace = replace(trace, groups=groups)
+        whole, trace = trace, replace(trace, groups=groups)
     elif not isinstance(model, pm.Model):
         raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
     elif "__obs__" in model.coords:
@@ -57,9 +69,39 @@ def open_fit(data: Any, request: Request) -> Source:
             "This is the PyMC model inside a Bambi model, and Bambi's trace does not match it: its "
             "intercept is centred. Pass the Bambi model itself as `model`."
         )
-    source = ModelSource(trace, model, request)
+    else:
+        whole = trace
+    is_among_draws = has_studies and _is_among_draws(whole, request)
+    if is_bambi(model) and not is_among_draws:
+        from ppv._inputs.bambi import translate
+
+        model, request = translate(model, request, whole, attrs)
+    source: ModelSource | TraceSource
+    if has_studies:
+        from ppv._inputs.studies.pymc.reading import Reader, StudiedModel, StudiedTrace
+
+        source = studied = (
+            StudiedTrace(whole, replace(request, model=None))
+            if is_among_draws
+            else StudiedModel(trace, model, request)
+        )
+        studied.take(Reader(studied, trace, given, is_bambi(given), attrs).studies())
+    else:
+        source = ModelSource(trace, model, request)
     source.outcomes = source.outcomes and remembered(source.outcomes)
     return source
+
+
+def _is_among_draws(trace: Trace, request: Request) -> bool:
+    """Whether the target was worked out apart from the model, which then serves a study alone."""
+    target, model = request.target, request.model
+    if request.new_data is not None or request.new is not None:
+        return False
+    if request.mean is not None or not isinstance(target, str | None):
+        return True
+    if target is None or is_bambi(model) or target in model.named_vars:
+        return False
+    return split_element(target)[0] in trace.names(*trace.groups)
 
 
 def _step_dims(trace: Trace, request: Request) -> list[str] | None:

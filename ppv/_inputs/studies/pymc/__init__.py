@@ -1,0 +1,1 @@
+"""A planned study, read from the graph of a PyMC model."""

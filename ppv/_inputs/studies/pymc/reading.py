@@ -1,0 +1,161 @@
+"""From a request's studies, and a PyMC or Bambi model, to experiments."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ppv._conditioning.variables import Variable, classify
+from ppv._inputs.pymc.engine import Engine
+from ppv._inputs.pymc.operations import random_parts
+from ppv._inputs.pymc.source import ModelSource
+from ppv._inputs.request import Request
+from ppv._inputs.steps import Step
+from ppv._inputs.studies.pymc.design import Design
+from ppv._inputs.studies.pymc.experiment import ModelExperiment
+from ppv._inputs.studies.pymc.process import Process
+from ppv._inputs.studies.pymc.relevance import Relevance
+from ppv._inputs.studies.pymc.sharing import Common, predicted, unseen_levels
+from ppv._inputs.studies.source import Studied, Studies, seeds
+from ppv._inputs.studies.study import Series, Study, series_of
+from ppv._inputs.traces.source import TraceSource
+from ppv._inputs.traces.trace import Trace
+from ppv._measures.measure import Form
+from ppv._messages import listing
+
+
+class StudiedModel(Studied, ModelSource):
+    """A prediction from the model that a study is simulated from."""
+
+    def fixing(self, step: Step) -> list[Variable]:
+        prediction, known = self.prediction, self.reveal(step).effects
+        graph, names = prediction.graph, [*step.variables, *step.others]
+        if step.rest:
+            names += prediction.from_trace
+        free = [name for name in names if name in prediction.from_trace]
+        made = [n for n in names if n in graph.variables and n not in (*graph.free, *known)]
+        found = [self.learning.variable(name) for name in dict.fromkeys([*free, *made])]
+        drawn = [own for name in sorted(known) for own in predicted(self.engine, name)]
+        return found + [classify(own.reshape(len(own), -1)) for own in drawn]
+
+
+class StudiedTrace(Studied, TraceSource):
+    """A target that lies among the draws, beside a model of the study alone."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`model` is the user's own. If it `is_bambi`, `attrs` are those of the user's trace."""
+
+    source: StudiedModel | StudiedTrace
+    trace: Trace
+    model: Any
+    is_bambi: bool
+    attrs: Mapping[Hashable, Any]
+
+    def studies(self) -> Studies:
+        source, engine = self.source, self._engine
+        everything = series_of(source.steps)
+        designs = {series: self._design(series.study) for series in everything}
+        levels = {s: unseen_levels(own.main, self._identifies) for s, own in designs.items()}
+        ours = unseen_levels(engine.prediction, self._identifies) if engine else {}
+        together = Common(engine, ours, list(levels.values()))
+        streams, experiments, effects = seeds(everything, source.request.random_seed), {}, {}
+        for series, design in designs.items():
+            common = Common(engine, ours, [levels[series]]) if series.rival else together
+            rng = np.random.default_rng(streams[series])
+            with _named(series.study):
+                self._check_linked(series, design)
+                values = design.parameters.require(design.outcomes)
+                process = Process.of(design.outcomes, values, source.layout.size)
+                process, effects[series], notes = common.hold(process, levels[series], rng)
+                own = ModelExperiment(process, source.layout, series.sizes[-1], rng)
+            own.notes = [*notes, *self._notes(design)]
+            own.check_size(series.study.name, series.sizes)
+            experiments[series] = own
+        if engine:
+            source.method = engine.method
+        relevance = None
+        # Weights can tie any parameters together, and a rebuilt Bambi model has no priors.
+        if engine and source.layout.uniform and not self.is_bambi:
+            relevance = Relevance(engine.prediction, designs, source.layout)
+        return Studies(experiments, streams, source.request.progressbar, effects, relevance)
+
+    @property
+    def _engine(self) -> Engine | None:
+        return self.source.engine if isinstance(self.source, ModelSource) else None
+
+    @property
+    def _group(self) -> str:
+        trace = self.trace
+        return trace.target_groups(trace.parameter_group(self.source.request.group))[0]
+
+    def _design(self, study: Study) -> Design:
+        model = self.model
+        with _named(study):
+            if self.is_bambi:
+                from ppv._inputs.bambi import translate
+
+                # In this form every family keeps the distribution that it was fitted with.
+                asked = Request(
+                    new_data=study.new_data,
+                    new=study.new,
+                    group=self.source.request.group,
+                    form=Form.PROBABILITIES,
+                )
+                model, asked = translate(model, asked, self.trace, self.attrs)
+                study = replace(study, new_data=None, new=asked.new)
+            return Design(study, self.trace, model, self._group, self.source.sample)
+
+    def _identifies(self, name: str, label: Hashable) -> bool:
+        """With Bambi, a fitted label in `new` is just some group with that one's rows."""
+        if not self.is_bambi:
+            return True
+        fitted = self.trace.groups[self._group].get(name.removeprefix("new "))
+        dims = [] if fitted is None else self.source.sample.point_dims(fitted)
+        return not any(
+            str(label) in map(str, fitted[dim].values) for dim in dims if fitted is not None
+        )
+
+    def _check_linked(self, series: Series, design: Design) -> None:
+        """Such rows tell of others directly, and not only through the parameters."""
+        if not design.linked:
+            return
+        prediction = self._engine and self._engine.prediction
+        is_parameter = prediction and not random_parts([prediction.outcome], prediction.values)
+        advice = (
+            "Write the process as a latent variable beneath independent noise, such as "
+            "`pm.gp.HSGP` or a latent `pm.AR`"
+        )
+        problem = f"The likelihood of {listing(design.linked)} ties its rows together"
+        if not is_parameter:
+            raise ValueError(
+                f"{problem}, so new ones would inform the target directly, which ppv cannot "
+                f"follow. {advice}, or take a parameter as the target."
+            )
+        if series.sizes[-1] > 1:
+            raise ValueError(
+                f"{problem}, so repeats are not independent. {advice}, or list all the rows in "
+                "`new_data` and leave `repeats` at 1."
+            )
+
+    def _notes(self, design: Design) -> Sequence[str]:
+        found = []
+        if design.graph.potentials:
+            found.append(f"It has nothing for the potentials {listing(design.graph.potentials)}.")
+        if self.is_bambi and (term := self.model.response_term):
+            changed = {"censored": term.is_censored, "truncated": term.is_truncated}
+            changed["weighted"] = term.is_weighted
+            found += [f"Its outcomes are not {how}." for how, is_so in changed.items() if is_so]
+        return found
+
+
+@contextmanager
+def _named(study: Study) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In the study {study.name!r}: {error}") from error
