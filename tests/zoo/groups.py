@@ -270,12 +270,14 @@ def _ranked(target, function):
     with _intercepts(list("abcd")) as model:
         pm.Deterministic("best", model["u"].max())
         pm.Deterministic("ranked", pt.sort(model["u"]), dims="site")
-        pm.Deterministic("beats", model["u"][0] > model["u"][1])
+        pair = model["u"][pm.Data("pair", [0, 1])]
+        pm.Deterministic("beats", pair[0] > pair[1])
 
     def predict(p, site):
         return function(p.a + p.tau * np.c_[site(), p.z[:, 2], site()]), 0
 
-    options = {"new": "site", "new_data": {"site": ["e", "c", "f"]}}
+    data = {"site": ["e", "c", "f"]} | ({"pair": [0, 1]} if target == "beats" else {})
+    options = {"new": "site", "new_data": data}
     return Case(model, made_up(model), predict, target, **options)
 
 

@@ -41,11 +41,3 @@ def test_a_dummy_outcome_is_not_passed_off_as_a_prediction():
         case.run()
     case.options["new_data"]["seen"] = np.full(3, np.nan)
     check(case)
-
-
-def test_dummies_need_all_the_levels():
-    """The model itself follows the advice."""
-    case = groups.dummies_made_from_the_index()
-    case.options["new_data"] = {"site": ["e", "c"], "s": [1, 0]}
-    with pytest.raises(ValueError, match="the fitted labels and then the new ones"):
-        case.run()

@@ -22,6 +22,7 @@ from ppv._inputs.pymc.operations import (
     sizes,
     uncopied,
     value_ancestors,
+    value_inputs,
 )
 from ppv._inputs.pymc.shapes import declared_shape
 
@@ -154,6 +155,10 @@ class AxisMap:
 
     def spans(self, tensor: Tensor) -> set[Axis]:
         return set(self.of(tensor)).union(*self.carried.get(tensor, ())) - {None}
+
+    def lost(self, tensor: Tensor) -> set[Axis]:
+        """The axes from whose values `tensor` is made, and of which it keeps no trace."""
+        return set().union(*map(self.spans, value_inputs(tensor))) - self.spans(tensor)
 
     def links(self, tensor: Tensor) -> set[Axis]:
         """The axes of `tensor` along which it may combine the levels of its inputs."""

@@ -51,9 +51,6 @@ class Span:
 
 type View = Mapping[Axis, Span]
 
-# A view has this entry while it is that of an index, whose numbers are positions and not values.
-INDEXING, IN_AN_INDEX = "(indexing)", Span(np.empty(0), np.empty(0))
-
 
 @dataclass(eq=False)
 class Change:
@@ -115,6 +112,16 @@ class Change:
         """The fitted rows as they were, and then each that is asked for as one more."""
         places = np.r_[np.arange(self.fitted), self.places]
         return Span(places, np.r_[np.full(self.fitted, -1), self.asked.given])
+
+    @cached_property
+    def past(self) -> Span:
+        """The fitted levels, with the data that they had in the fit."""
+        return Span(np.arange(self.fitted), np.full(self.fitted, -1))
+
+    @property
+    def wholes(self) -> tuple[Span, ...]:
+        """The spans that begin with every fitted level, in order."""
+        return self.kept, self.joined, self.appended, self.past
 
     def among_asked(self, places: Array) -> Array:
         found = np.full(self.fitted + self.unseen_count, -1)
@@ -265,6 +272,21 @@ class Planner:
             found.discard("ARange")
         return found
 
+    def _has_only_references(self, axis: Axis) -> bool:
+        """Whether all that ties the levels is a value set at a fixed place, or put in front."""
+
+        def is_reference(tensor: Tensor) -> bool:
+            _, *rest = inputs = tensor.owner.inputs
+            if operation(tensor) == "Join":
+                return [axis in self.axes.spans(piece) for piece in inputs].count(
+                    True
+                ) == 1 and any(axis in self.axes.of(piece) for piece in inputs)
+            return operation(tensor) == "IncSubtensor" and axis not in self.axes.spans(rest[0])
+
+        ties = [tensor for tensor in self.tensors if axis in self._links(tensor)]
+        is_set = self._operations_along(axis) <= {"Join", "IncSubtensor"}
+        return bool(ties) and is_set and all(is_reference(uncopied(tensor)) for tensor in ties)
+
     def _linked_outcomes(self) -> list[Axis]:
         """The rows of each marginal Gaussian process, which inform each other even if unchanged."""
         outcomes = [self.graph.variables[name] for name in self.graph.observations]
@@ -288,9 +310,17 @@ class Planner:
         if self._goes_on(axis, count):
             return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
         stepwise = not self._operations_along(axis).isdisjoint(SEQUENCES)
+        places = fitted + np.arange(count)
+        if self.axes.variables_on(axis) and self._has_only_references(axis):
+            objection = (
+                f"The model sets a level of {name!r} apart by its position, as a reference level "
+                f"is, so it matters which levels are meant. Give new_data[{name!r}] the fitted "
+                "labels and then the new ones, and count among them all, as the model does."
+            )
+            return Change(name, fitted, places, labels, objection=objection)
         objection = (
             f"The model ties the levels of {name!r} together, and nothing says how those asked "
-            "for stand to the fitted ones. To go on from the fit, give later labels, as in "
+            "for stand to the fitted ones. To go on from the fit, give new or later labels, as in "
             f"new_data={{{name!r}: {_next_labels(own)}}}."
         )
         if not (latent := self.axes.variables_on(axis)):
@@ -299,7 +329,6 @@ class Planner:
             objection += (
                 f" To start afresh, pass new={name!r} and a trace without {listing(latent)}."
             )
-        places = fitted + np.arange(count)
         return Change(name, fitted, places, labels, stepwise=stepwise, objection=objection)
 
     def _levels_in_use(self, axis: Axis) -> int:
@@ -352,7 +381,7 @@ class Planner:
         if (unseen := places < 0).any():
             codes, later = pd.factorize(labels[unseen], use_na_sentinel=False)
             ahead = np.arange(1, len(later) + 1)
-            if along:
+            if along and not self._has_only_references(axis):
                 try:
                     counted = steps_ahead(own, later, name)
                 except ValueError as error:

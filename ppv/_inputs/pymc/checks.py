@@ -3,7 +3,6 @@
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._inputs.pymc.changes import IN_AN_INDEX, INDEXING
 from ppv._inputs.pymc.links import stale
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
@@ -26,7 +25,6 @@ def check_indices(prediction: Prediction) -> None:
     """NumPy would count a negative index from the end, and pandas marks an unknown label so."""
     model, graph = prediction.model, prediction.graph
     extension, target = model.extension, graph.variables[prediction.name]
-    extension.indices.check_numbering()
     stops = set(map(graph.variables.get, prediction.from_trace)) - {target}
     # An index that is computed from the rows' own numbers holds no labels.
     tensors = [t for t in value_ancestors(target, stops) if not model.axes.shifted(t)]
@@ -42,9 +40,7 @@ def check_indices(prediction: Prediction) -> None:
         elif not index.ndim or is_row_number(index):
             continue
         else:
-            new, old = extension.evaluate(
-                [extension.value(index, {**model.asked, INDEXING: IN_AN_INDEX}), index]
-            )
+            new, old = extension.evaluate([model.value(index), index])
         if new.min() < 0 <= old.min():
             raise out_of_range(
                 f"{repr(name) if name else 'one that the model computes'} holds {new.min()}"

@@ -1,27 +1,29 @@
 """A model's graph for the rows and levels of a prediction, as an extension of the fit.
 
 Any tensor can be asked for over a `View`: some span of each axis that has changed. Most
-operations act level by level, and pass the view on to their inputs. Three kinds do not: statistics
-(`freezing`), indices (`indices`), and operations that link levels (`links`).
+operations act level by level, and pass the view on to their inputs. Four kinds do not: statistics
+(`freezing`), lookups (`indices`), and operations that link levels (`links`) or do away with them
+(`reductions`). All of them work in the fitted `numbering`.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Constant, ancestors
 
 from ppv._core.estimate import Array
+from ppv._inputs.pymc.anchors import Anchors
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import INDEXING, Change, Changes, Span, View
+from ppv._inputs.pymc.changes import Change, Changes, Span, View
 from ppv._inputs.pymc.conditionals import is_diagonal
 from ppv._inputs.pymc.freezing import Freezing
 from ppv._inputs.pymc.graph import shared_like
 from ppv._inputs.pymc.indices import Indices
 from ppv._inputs.pymc.links import Links, RevisionError
 from ppv._inputs.pymc.new_data import NewData
+from ppv._inputs.pymc.numbering import Numbering
 from ppv._inputs.pymc.operations import (
     Tensor,
     is_array,
@@ -32,6 +34,7 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.pieces import Piece, assemble
+from ppv._inputs.pymc.reductions import Reductions
 from ppv._inputs.pymc.rewriting import Rewriter, free_length, remade
 from ppv._inputs.pymc.shapes import explaining_misfits
 from ppv._inputs.pymc.statistics import Statistics
@@ -53,7 +56,6 @@ class Extension:
     ) -> None:
         axes = parameters.axes
         self.axes, self.graph, self.changes, self.data = axes, axes.graph, changes, data
-        self.statistics = Statistics(axes, changes.rows, changes.outcome_axes, changes.grown)
         self.lost, self.random, self.evaluate = parameters.fitted.lost, random, parameters.evaluate
         self.asked: View = {axis: change.asked for axis, change in changes.by_axis.items()}
         self.given = {
@@ -62,6 +64,11 @@ class Extension:
             # An outcome that is all NaN is a placeholder, which says nothing.
             if not (isinstance(value, np.ndarray) and np.isnan(value).all())
         }
+        self.numbering = Numbering(changes, data, parameters, self.given)
+        anchors = Anchors(axes, changes, self.given).tensors(self.numbering.by_number)
+        self.statistics = Statistics(
+            axes, changes.rows, changes.outcome_axes, changes.grown, anchors
+        )
         observed = {
             self.graph.variables[name]: values.astype(self.graph.variables[name].dtype)
             for name, values in self.graph.observations.items()
@@ -71,7 +78,7 @@ class Extension:
         self._done: dict[tuple[object, ...], Tensor] = {}
         self._touched = cache(self._find_touched)
         self.links, self.indices, self.freezing = Links(self), Indices(self), Freezing(self)
-        self._numbered = self.indices.used_as_numbers()
+        self.reductions = Reductions(self)
 
     def value(self, tensor: Tensor, view: View) -> Tensor:
         key = (tensor, *map(view.get, self._touched(tensor)))
@@ -91,7 +98,7 @@ class Extension:
 
     def inputs(self, tensor: Tensor, view: View) -> list[Tensor]:
         """The inputs of `tensor` over a view, with each statistic at its fitted value."""
-        name = operation(tensor)
+        name, view = operation(tensor), self.reductions.view_of_inputs(tensor, view)
         fills_some_rows = name == "IncSubtensor" and self.changes.rows & (
             self.axes.links(tensor) | self.axes.spans(tensor) - set(self.axes.of(tensor))
         )
@@ -162,9 +169,11 @@ class Extension:
                 return by_place
             if self.links.is_idle_ending(tensor):
                 return self.value(tensor.owner.inputs[0], view)
-            for axis in (self.axes.links(tensor) & view.keys()) - self.indices.filled(tensor, view):
+            for axis in (self.axes.links(tensor) & view.keys()) - self.indices.filled(
+                tensor, view
+            ).keys():
                 change = self.changes.by_axis[axis]
-                whole = view[axis] in (change.joined, change.kept, change.appended)
+                whole = view[axis] in change.wholes
                 is_square = self.axes.of(tensor).count(axis) > 1
                 is_latent = view[axis] is change.appended and not self.statistics.is_data(tensor)
                 if not whole or (is_latent and not is_square):
@@ -174,7 +183,8 @@ class Extension:
                     self.links.check_same_rows(tensor, view, axis)
             self.links.check_start(tensor, view)
             self.links.check_sequences(tensor)
-            self.indices.check_stride(tensor, view)
+            if (axis := self.indices.squared(tensor, view)) is not None:
+                return self.links.continued(tensor, view, axis)
         try:
             return self.rebuilt(tensor, view)
         except RevisionError as error:
@@ -188,9 +198,11 @@ class Extension:
 
     def rebuilt(self, tensor: Tensor, view: View) -> Tensor:
         """The operation that makes `tensor`, applied to its inputs over the view."""
-        self.indices.check_dummies(tensor)
+        view = self.reductions.view_of_inputs(tensor, view)
         picks = self.indices.lookups(tensor, view)
         inputs = self.inputs(tensor, view) if picks is None else picks
+        for axis, place in self.indices.filled(tensor, view).items():
+            inputs[place] = self.indices.among_asked(inputs[place], self.changes.by_axis[axis])
         axes = self.axes.of(tensor)
         for place, source in sizes(tensor).items():
             if axes[place] in view and axes[place] not in self.axes.shortened:
@@ -201,8 +213,8 @@ class Extension:
     def _data(self, tensor: Tensor, view: View) -> Tensor:
         name = self.graph.names.get(tensor)
         changed, new = self.changed(tensor), self.given.get(name or "")
-        if name in self._numbered and INDEXING not in view:
-            new = pytensor.shared(self._numbered[name].places)[new].astype(tensor.dtype)
+        if name is not None and new is not None:
+            new = self.numbering.renumbered(name, new)
         if not changed:
             return tensor if new is None else new
         values = tensor.data if isinstance(tensor, Constant) else tensor.get_value(borrow=True)
@@ -259,11 +271,7 @@ class Extension:
         found = {*self.axes.of(tensor), self.axes.measured_by(tensor)}
         if tensor.owner is not None and tensor not in self.graph.names:
             found = found.union(*map(self._touched, tensor.owner.inputs))
-        if self.graph.names.get(tensor) in self._numbered:
-            found.add(INDEXING)
-        if is_distribution(tensor):
-            found.discard(INDEXING)
-        return tuple(axis for axis in (*self.changes.by_axis, INDEXING) if axis in found)
+        return tuple(axis for axis in self.changes.by_axis if axis in found)
 
     def data_behind(self, tensors: Sequence[Tensor]) -> set[str]:
         stops = [self.graph.variables[name] for name in self.graph.free]

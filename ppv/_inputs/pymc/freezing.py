@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppv._inputs.pymc.changes import (
-    View,
-)
+from ppv._inputs.pymc.axes import Axis
+from ppv._inputs.pymc.changes import View
 from ppv._inputs.pymc.operations import (
     Tensor,
     lookups,
@@ -59,9 +58,9 @@ class Freezing:
         ]
         return remade(tensor.owner, inputs).outputs[tensor.index]
 
-    def check_complete(self, tensor: Tensor, view: View) -> None:
+    def check_complete(self, tensor: Tensor, view: View, axes: set[Axis] | None = None) -> None:
         """A share of a total depends on which levels compete, so all of them must be asked for."""
-        for axis in self.statistics.valued(tensor) & view.keys():
+        for axis in axes or self.statistics.valued(tensor) & view.keys():
             change = self.changes.by_axis[axis]
             if change.labelled:
                 complete = bool(np.isin(np.arange(change.fitted), change.places).all())

@@ -55,8 +55,9 @@ class Links:
             self.statistics.is_seen(tensor),
             partial(self.extension.rebuilt, tensor, view),
         )
-        if name in ("Softmax", "LogSoftmax"):
-            if is_seen:
+        is_rank = name == "ArgSortOp" and change.labelled and not is_seen
+        if name in ("Softmax", "LogSoftmax") or is_rank:
+            if is_seen or (is_rank and not self.extension.is_given(tensor)):
                 self.extension.freezing.check_complete(tensor, view)
             return plain()
         is_matrix = name in MATRICES or name == "Vectorised"

@@ -58,6 +58,12 @@ def is_distribution(tensor: Tensor) -> bool:
     return tensor.owner is not None and hasattr(tensor.owner.op, "ndim_supp")
 
 
+def is_reduction(tensor: Tensor) -> bool:
+    """Whether it combines the levels of an axis in a way that their order cannot change."""
+    op = tensor.owner and tensor.owner.op
+    return isinstance(op, CAReduce) or operation(tensor) in ("Dot", "Argmax")
+
+
 def is_array(value: Tensor) -> bool:
     return isinstance(value.type, TensorType)
 

@@ -7,16 +7,19 @@ import pytensor.tensor as pt
 from pytensor import sparse
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply
+from pytensor.graph.basic import equal_computations
 
 from ppv._inputs.pymc.evaluation import SparseProduct, vectorised
 from ppv._inputs.pymc.operations import (
     Tensor,
+    constant,
     generators,
     is_distribution,
     is_sparse,
     kind,
     operation,
     uncopied,
+    value_ancestors,
 )
 from ppv._inputs.pymc.rewriting import generator, has_loop, inlined
 
@@ -45,6 +48,10 @@ def plain(node: Apply) -> Sequence[Tensor] | None:
         return inputs[1:]
     if name == "Reshape":
         return _transposed(node)
+    if name == "IncSubtensor" and op.set_instead_of_inc:
+        return _behind_reference(node)
+    if name == "AdvancedIncSubtensor" and op.set_instead_of_inc:
+        return _one_hot(node)
     if name == "AllocDiag" and output.ndim == 2 and not op.offset:
         return [inputs[0][:, None] * pt.eye(inputs[0].shape[0], dtype=output.dtype)]
     if name in ("Dot", "StructuredDot") and sum(map(is_sparse, inputs)) == 1:
@@ -98,6 +105,32 @@ def _transposed(node: Apply) -> Sequence[Tensor] | None:
     if before.count(False) != 1 or after.count(False) != 1:
         return None
     return [node.inputs[0].dimshuffle(["x" if flat else before.index(False) for flat in after])]
+
+
+def _behind_reference(node: Apply) -> Sequence[Tensor] | None:
+    """`zeros(4)[1:].set(a)` as a zero followed by `a`, which can then have more levels."""
+    filled, values, *bounds = node.inputs
+    is_fixed = operation(filled) == "Alloc" and filled.type.shape[0] is not None
+    is_tail = node.op.idx_list == (slice(0, None),) and constant(bounds[0]) == 1
+    if not (is_fixed and is_tail and filled.ndim == values.ndim == 1) or values.type.shape == (1,):
+        return None
+    first = uncopied(filled.owner.inputs[0], ["DimShuffle"])
+    if first.ndim or not any(map(is_distribution, value_ancestors(values))):
+        return None
+    return [pt.concatenate([first[None], values]).astype(filled.dtype)]
+
+
+def _one_hot(node: Apply) -> Sequence[Tensor] | None:
+    """`x[arange(n), k].set(value)`, as in `to_one_hot`, so that it is seen to act row by row."""
+    if node.op.idx_list != (0, 1) or operation(node.inputs[0]) != "Alloc":
+        return None
+    filled, value, rows, classes = node.inputs
+    if operation(rows) != "ARange" or (filled.ndim, value.ndim, classes.ndim) != (2, 0, 1):
+        return None
+    (_, count, width), (start, stop, step) = filled.owner.inputs, rows.owner.inputs
+    if (constant(start), constant(step)) != (0, 1) or not equal_computations([count], [stop]):
+        return None
+    return [pt.switch(pt.eye(width, dtype="bool")[classes], value, filled).astype(filled.dtype)]
 
 
 def rejoined(seen: Tensor, filled: Tensor) -> Tensor:

@@ -217,7 +217,7 @@ class Redrawing:
                 "ones. Add the forecast to the model as a variable of its own, and name that as "
                 "the target; or simulate it, and decompose those draws without `model`."
             )
-        past = {**self.asked, axis: Span(np.arange(change.fitted), np.full(change.fitted, -1))}
+        past = {**self.asked, axis: change.past}
         history = self._found(
             name, extension.stitched(rv, past, partial(extension.fitted, rv), None)
         )

@@ -21,13 +21,18 @@ from ppv._inputs.pymc.operations import (
 class Statistics:
     """`rows` are the axes that the prediction replaces; `outcome_axes`, those of the outcomes.
 
-    Those that have `grown` have unseen levels.
+    Those that have `grown` have unseen levels. `anchored` tensors count as seen by the fit.
     """
 
     def __init__(
-        self, axes: AxisMap, rows: set[Axis], outcome_axes: set[Axis], grown: Collection[Axis] = ()
+        self,
+        axes: AxisMap,
+        rows: set[Axis],
+        outcome_axes: set[Axis],
+        grown: Collection[Axis] = (),
+        anchored: Collection[Tensor] = (),
     ) -> None:
-        self.grown = set(grown)
+        self.grown, self.anchored = set(grown), anchored
         self.axes, self.graph, self.rows = axes, axes.graph, rows
         self.outcome_axes = outcome_axes if axes.graph.evidence else set()
         self.valued, self.sized = cache(self._valued), cache(self._sized)
@@ -138,7 +143,7 @@ class Statistics:
     @cached_property
     def _seen(self) -> set[Hashable]:
         evidence = [*self.graph.evidence, *self.graph.observations.values()]
-        return {self._keys.get(tensor, tensor) for tensor in ancestors(evidence)}
+        return {self._keys.get(tensor, tensor) for tensor in (*ancestors(evidence), *self.anchored)}
 
     def _ambiguity(self, over: Collection[Axis], within: Collection[Axis]) -> str:
         over_name, within_name = (self.axes.name(next(iter(axes))) for axes in (over, within))

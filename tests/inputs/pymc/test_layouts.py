@@ -43,27 +43,6 @@ def test_new_group_borrows_no_effect(spelling):
         ppv.decompose(TRACE, model=with_second_effect(spelling), new="g", new_data={"i": [0]})
 
 
-@pytest.mark.parametrize("labels", ["c", "ab", "cdab"])
-@pytest.mark.parametrize(
-    ("effect", "expected"),
-    [
-        (lambda a, i: sum(pt.eq(i, k) * a[k] for k in range(4)), 3),
-        (lambda a, i: pt.eq(i[:, None], np.arange(4)) @ a, 3),
-        (lambda a, i: ((np.arange(4) <= i[:, None]) * a).sum(1), 6),
-        (lambda a, i: (np.tri(4) @ a)[i], 6),
-        (lambda a, i: a[i] + pt.as_tensor(1 - np.eye(4))[i] @ a, 10),
-    ],
-)
-def test_masks_and_matrices_over_levels_need_the_fitted_numbering(effect, expected, labels):
-    with pm.Model(coords={"g": list("abcd")}) as model:
-        i, a = pm.Data("i", [0, 1, 2, 3, 3]), pm.Normal("a", dims="g")
-        pm.Normal("y", effect(a, i), observed=np.zeros(5))
-    with pytest.raises(ValueError, match=r"count among them all|list them in"):
-        ppv.decompose(TRACE, model=model, new_data={"g": list(labels), "i": [0]})
-    result = ppv.decompose(TRACE, model=model, new_data={"g": list("abcd"), "i": [2]})
-    assert result.mean == expected
-
-
 def test_stacked_columns_follow_their_labels():
     with pm.Model(coords={"k": ["u", "v"]}) as model:
         x, b = pm.Data("x", np.ones(3), dims="row"), pm.Normal("b")
