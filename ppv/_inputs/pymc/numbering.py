@@ -65,7 +65,7 @@ class Numbering:
 
     def codes_behind(self, tensor: Tensor, axis: Axis) -> list[Code]:
         """The codes of an axis with whose numbers `tensor` is computed."""
-        behind = self._data_in(tensor) if self.codes.get(axis) else ()
+        behind = self.data_in(tensor) if self.codes.get(axis) else ()
         return [code for code in self.codes.get(axis, ()) if code.name in behind]
 
     def is_longer(self, source: Tensor, place: int) -> bool:
@@ -101,7 +101,7 @@ class Numbering:
         self.by_number += [t for t in exits if self._weighs(t, axis, names)]
         if not change.is_numbered_in_order:
             for index in unexplained:
-                if (behind := self._data_in(index)) and names.isdisjoint(behind):
+                if (behind := self.data_in(index)) and names.isdisjoint(behind):
                     raise ValueError(ambiguous(min(behind), change))
             has_use = bool(codes) or axis in self.axes.spans(self.target)
             for name in doubtful:
@@ -117,7 +117,7 @@ class Numbering:
                 own = self.axes.of(source)[place]
                 is_cut = axis in self.axes.sources(source, place) and not self._has_levels(own)
                 counts_rows = is_row_number(index) or self.axes.shifted(tensor)
-                if (own == axis or is_cut) and not counts_rows and self._data_in(index):
+                if (own == axis or is_cut) and not counts_rows and self.data_in(index):
                     yield tensor, place, index
 
     def _exits(self, axis: Axis) -> Iterator[Tensor]:
@@ -131,7 +131,7 @@ class Numbering:
                 continue
             picks = [i for own, i in self.axes.looked_up([tensor]) if own == axis]
             is_total = is_reduction(tensor) and not any(self.axes.of(tensor))
-            if not (is_total and not self._data_in(tensor)) and all(
+            if not (is_total and not self.data_in(tensor)) and all(
                 constant(index) is not None for index in picks
             ):
                 yield tensor
@@ -139,7 +139,7 @@ class Numbering:
     def _weighs(self, tensor: Tensor, axis: Axis, names: set[str]) -> bool:
         """Whether `tensor` is made with a number for each level that a code sets, as `W[g]` is."""
         return any(
-            axis in self.axes.of(part) and self._is_data(part) and names & self._data_in(part)
+            axis in self.axes.of(part) and self._is_data(part) and names & self.data_in(part)
             for part in value_ancestors(tensor, self.graph.names)
         )
 
@@ -196,10 +196,10 @@ class Numbering:
         """Without labels, an index says only which rows share a new level. It is no number."""
         looked_up = list(self.axes.looked_up(self.tensors))
         indices = [index for own, index in looked_up if own == axis]
-        if not (names := set().union(*map(self._data_in, indices))):
+        if not (names := set().union(*map(self.data_in, indices))):
             return
         users = [self.target, *(i for own, i in looked_up if own not in self.changes.by_axis)]
-        if used := names & set().union(*(self._data_in(user, deep=True) for user in users)):
+        if used := names & set().union(*(self.data_in(user, deep=True) for user in users)):
             raise ValueError(
                 f"The model uses {min(used)!r} to pick a level of {change.name!r}, and also as a "
                 "number or in another array, so it matters which levels are meant. "
@@ -245,7 +245,7 @@ class Numbering:
         named = {self.axes.named(dim) for dim in self.graph.lengths}
         return axis in named or bool(self.axes.variables_on(axis))
 
-    def _data_in(self, tensor: Tensor, deep: bool = False) -> set[str]:
+    def data_in(self, tensor: Tensor, deep: bool = False) -> set[str]:
         """The given data that `tensor` computes with. If `deep`, in priors too, but in no index."""
         names = self.graph.names
         behind = value_ancestors(tensor, () if deep else names, skip_indices=deep)

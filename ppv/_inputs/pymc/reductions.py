@@ -52,7 +52,7 @@ class Reductions:
             and view[axis] is self.changes.by_axis[axis].asked
             and any(
                 axis in self.axes.sources(tensor.owner.inputs[0], place)
-                and self.extension.is_given(tensor.owner.inputs[position])
+                and self.numbering.data_in(tensor.owner.inputs[position])
                 for place, position in lookups(tensor).items()
             )
         ]

@@ -397,7 +397,7 @@ def test_step_that_mixes_parameters_and_new_effects(fit):
     with groups() as model:
         pm.Deterministic("both", model["b"] + model["u"][model["i"]], dims="obs")
     with refused("Name the new groups"):
-        ppv.decompose(fit, by=["both"], model=model, new_data=ROW, new="g")
+        ppv.decompose(fit, by=["both"], model=model, new_data=ROW, new="g", contrast="sum")
     result = ppv.decompose(fit, by=["b", "g"], model=model, new_data=ROW, new="g")
     check(result, 2 * fit.b.mean(), 4 * fit.b.var(), 4, 1)
 
