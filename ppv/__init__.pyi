@@ -4,8 +4,10 @@ from ._api.average import average
 from ._api.compare import compare
 from ._api.covariance import decompose_covariance
 from ._api.decompose import decompose
+from ._api.each import each
 from ._api.entropy import decompose_entropy
 from ._api.levels import levels
+from ._api.rank import rank
 from ._api.read import read
 from ._api.scope import scope, shapley
 from ._api.value import decompose_value
@@ -15,9 +17,11 @@ from ._messages import ReliabilityWarning
 from ._plots.averages import plot_inclusion, plot_weights
 from ._plots.band import plot_band
 from ._plots.counts import plot_learning, plot_mixing, plot_predictive
+from ._plots.ranking import plot_ranking
 from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
 from ._results.decomposition import CovarianceDecomposition, Decomposition, EntropyDecomposition
+from ._results.ranking import Ranking
 from ._results.scope import Scope
 from ._results.value import ValueDecomposition
 
@@ -27,6 +31,7 @@ __all__ = [
     "Decomposition",
     "EntropyDecomposition",
     "ModelAverage",
+    "Ranking",
     "ReliabilityWarning",
     "Scope",
     "ValueDecomposition",
@@ -37,6 +42,7 @@ __all__ = [
     "decompose_covariance",
     "decompose_entropy",
     "decompose_value",
+    "each",
     "levels",
     "models",
     "plot_band",
@@ -46,8 +52,10 @@ __all__ = [
     "plot_learning",
     "plot_mixing",
     "plot_predictive",
+    "plot_ranking",
     "plot_scope",
     "plot_weights",
+    "rank",
     "read",
     "scope",
     "scope_size",

@@ -1,6 +1,6 @@
 """How much uncertainty each set of steps leaves, and the terms that follow from that."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from itertools import pairwise
@@ -126,19 +126,22 @@ class Ledger:
         known = prefixes(order)
         return [self.gain(*pair) for pair in pairwise(known)] + [self.residual(known[-1])]
 
+    def mean_gain(self, step: int, befores: Mapping[Subset, float]) -> Term:
+        """A step's term, averaged with these weights over what is known before it."""
+        weights = dict(befores) | {known | {step}: -weight for known, weight in befores.items()}
+        effect = Estimate.known(np.zeros_like(self.floor.value))
+        for known, weight in befores.items():
+            effect += self.gain(known, known | {step}).estimate.map(np.array(weight).__mul__)
+        return Term(effect, tuple(weights), tuple(weights.values()))
+
     def shapley(self, count: int) -> list[Term]:
         """Each step's term averaged over all orders, then the residual."""
-        everything = subsets(range(count))
-        terms = []
-        for step in range(count):
-            effect = Estimate.known(np.zeros_like(self.floor.value))
-            weights = dict.fromkeys(everything, 0.0)
-            for before in everything:
-                if step not in before:
-                    weight = 1 / (count * comb(count - 1, len(before)))
-                    effect += self.gain(before, before | {step}).estimate.map(
-                        np.array(weight).__mul__
-                    )
-                    weights[before], weights[before | {step}] = weight, -weight
-            terms.append(Term(effect, tuple(weights), tuple(weights.values())))
-        return [*terms, self.residual(everything[-1])]
+        *proper, everything = subsets(range(count))
+        weights = {known: 1 / (count * comb(count - 1, len(known))) for known in proper}
+        terms = [
+            self.mean_gain(
+                step, {known: own for known, own in weights.items() if step not in known}
+            )
+            for step in range(count)
+        ]
+        return [*terms, self.residual(everything)]

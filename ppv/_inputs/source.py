@@ -76,6 +76,17 @@ class DrawSource(Source):
     def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
         yield self.estimate(wanted, measure, self.reveal, self.blocks)
 
+    def number(self, place: int) -> Array | None:
+        """The draws of a step, if it is one number and the same for every point."""
+        given = self.reveal(self.steps.learned([place], self.parameters))
+        if given.variables is None or given.effects:
+            return None
+        columns = [row for variable in given.variables for row in variable.numbers]
+        factors = [factor for variable in given.variables for factor in variable.factors]
+        if len(columns) + len(factors) > 1 or any(f.values is None for f in factors):
+            return None
+        return (columns or [factor.codes for factor in factors] or [np.zeros(self.layout.size)])[0]
+
     def plan(self, wanted: Sequence[Subset], reveal: Callable[[Step], Given]) -> Plan:
         given = {known: reveal(self.steps.learned(known, self.parameters)) for known in wanted}
         return Plan(self.layout, {NOTHING: Given(), **given}, self.method, self.classes)
@@ -87,16 +98,22 @@ class DrawSource(Source):
         reveal: Callable[[Step], Given],
         blocks: Callable[[frozenset[Effects]], Sequence[Block]],
     ) -> Ledger:
-        passes = list(batched([s for s in dict.fromkeys(wanted) if s], SUBSETS_PER_PASS)) or [()]
-        show, ledgers = self.request.progressbar, []
-        for subsets in track(passes, len(passes), "Conditioning", show):
+        def one_pass(subsets: Sequence[Subset]) -> Ledger:
             plan = self.plan(subsets, reveal)
             plan.conditioners  # noqa: B018 - made once, before the threads that share them
             layers = frozenset(given.effects for given in plan.given.values())
             own = blocks(layers | {self.effects} if measure.needs_all_effects else layers)
             estimator = partial(measure.left, plan=plan)
-            ledgers.append(run(own, estimator, measure.tile_width(plan), show))
-        return reduce(or_, ledgers)
+            return run(own, estimator, measure.tile_width(plan), self.request.progressbar)
+
+        return self.in_passes(wanted, one_pass)
+
+    def in_passes(
+        self, wanted: Sequence[Subset], one_pass: Callable[[Sequence[Subset]], Ledger]
+    ) -> Ledger:
+        passes = list(batched([s for s in dict.fromkeys(wanted) if s], SUBSETS_PER_PASS)) or [()]
+        shown = track(passes, len(passes), "Conditioning", self.request.progressbar)
+        return reduce(or_, map(one_pass, shown))
 
     def weighted(self, blocks: Iterable[Array]) -> Iterator[tuple[Array, Array]]:
         """Outcomes with shape (draw, repeat, point), in the form of `Outcomes`."""

@@ -1,8 +1,10 @@
 """The `by` argument, and what its steps stand for in any input."""
 
 from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING
 
@@ -28,7 +30,41 @@ class Derived(ABC):
         """The variables, and the arrays over the draws, that learning this would reveal."""
 
 
-type Member = str | xr.DataArray | EllipsisType | Derived
+@dataclass(frozen=True)
+class Each:
+    """Stands for a step for each label along `dim`, or only for one `label`.
+
+    With no `dim`, it stands for a step for each element of each parameter.
+    """
+
+    dim: str | None = None
+    var_names: tuple[str, ...] | None = None
+    label: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.dim or PARAMETERS
+
+
+@dataclass(frozen=True)
+class Elements:
+    """The `places` in a flattened variable of this `size`; chosen by label, if along an `axis`."""
+
+    variable: str
+    places: tuple[int, ...]
+    size: int
+    axis: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.variable
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.places) == self.size
+
+
+type Member = str | xr.DataArray | EllipsisType | Derived | Each | Elements
 type StepLike = Member | Sequence[Member]
 type By = StepLike | Sequence[StepLike] | Mapping[str, StepLike] | Steps
 
@@ -41,7 +77,7 @@ class Step:
     members: tuple[Member, ...]
     others: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def variables(self) -> list[str]:
         return [member for member in self.members if isinstance(member, str)]
 
@@ -49,7 +85,24 @@ class Step:
     def arrays(self) -> list[xr.DataArray]:
         return [member for member in self.members if isinstance(member, xr.DataArray)]
 
+    @cached_property
+    def elements(self) -> list[Elements]:
+        """Those of each variable, joined."""
+        parts: dict[tuple[str, int, int | None], list[int]] = defaultdict(list)
+        for member in self.members:
+            if isinstance(member, Elements):
+                parts[member.variable, member.size, member.axis].extend(member.places)
+        return [
+            Elements(variable, tuple(sorted(set(places))), size, axis)
+            for (variable, size, axis), places in parts.items()
+        ]
+
     @property
+    def key(self) -> tuple[int, ...]:
+        """Tells merged steps apart, which their names may not."""
+        return tuple(map(id, self.members))
+
+    @cached_property
     def rest(self) -> bool:
         return any(member is ... for member in self.members)
 
@@ -74,12 +127,8 @@ class Steps(tuple[Step, ...]):
         if not steps:
             raise ValueError("`by` is empty. Name at least one variable to condition on.")
         members = [*steps.merged().variables, *["..." for step in steps if step.rest]]
-        for names in (members, steps.names):
-            if twice := [name for place, name in enumerate(names) if name in names[:place]]:
-                raise ValueError(
-                    f"`by` has {twice[0]!r} twice. A variable is learned once: remove one, or "
-                    "rename it if they are different."
-                )
+        _check_distinct(members)
+        _check_distinct(steps.names)
         if RESIDUAL in steps.names:
             raise ValueError(
                 f"{RESIDUAL!r} is the name of the last term, so a step cannot have it. Pass a "
@@ -91,6 +140,11 @@ class Steps(tuple[Step, ...]):
     def names(self) -> tuple[str, ...]:
         return tuple(step.name for step in self)
 
+    @property
+    def singly(self) -> bool:
+        """Whether these stand for every element of every parameter."""
+        return any(isinstance(m, Each) and m.dim is None for m in self.merged().members)
+
     def merged(self, known: Iterable[int] | None = None) -> Step:
         """Some of the steps, or all, taken as one."""
         steps = self if known is None else [self[place] for place in known]
@@ -99,9 +153,33 @@ class Steps(tuple[Step, ...]):
 
     def learned(self, known: Iterable[int], parameters: Iterable[str]) -> Step:
         """Those steps as one, with `...` standing for the `parameters` that no step names."""
-        step, named = self.merged(known), self.merged().variables
-        others = [name for name in parameters if name not in named] if step.rest else []
+        step = self.merged(sorted(known))
+        others = [name for name in parameters if name not in self.named] if step.rest else []
         return replace(step, others=tuple(others))
+
+    @cached_property
+    def named(self) -> dict[str, None]:
+        """The variables of which some step holds all or a part, in order."""
+        everything = self.merged()
+        return dict.fromkeys([*everything.variables, *(e.variable for e in everything.elements)])
+
+    def expanded(self, expand: Callable[[Each, str], Sequence[Step]]) -> "Steps":
+        """The steps, with those that `expand` makes of each `Each` and its name in its place."""
+        steps: list[Step] = []
+        for step in self:
+            each = [member for member in step.members if isinstance(member, Each)]
+            steps += expand(each[0], step.name) if each else [step]
+        _check_distinct([step.name for step in steps])
+        return Steps(steps)
+
+    def by_label(self, labels_of: Callable[[Each], Iterable[str]]) -> "Steps":
+        """The steps, with one for each label of an `Each`, still to be found in some fits."""
+        return self.expanded(
+            lambda each, name: [
+                Step(f"{name}[{label}]", (replace(each, label=label),))
+                for label in dict.fromkeys(labels_of(each))
+            ]
+        )
 
     def resolved(self, trace: "Trace", request: "Request") -> "Steps":
         """The steps of one fit, with nothing left to derive."""
@@ -125,6 +203,14 @@ class Steps(tuple[Step, ...]):
         )
 
 
+def _check_distinct(names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"`by` has {twice[0]!r} twice. A variable is learned once: remove one, or rename it "
+            "if they are different."
+        )
+
+
 def _label(member: Member) -> str:
     if isinstance(member, str):
         return member
@@ -136,7 +222,12 @@ def _step(entry: StepLike, name: str | None = None) -> Step:
     if not members:
         raise ValueError("`by` has an empty step. Remove it, or name its variables.")
     for member in members:
-        if not isinstance(member, str | xr.DataArray | EllipsisType | Derived):
+        if isinstance(member, Each) and len(members) > 1:
+            raise ValueError(
+                f"`each({member.dim!r})` makes several steps, so it cannot be part of one. Take it "
+                "out of the tuple."
+            )
+        if not isinstance(member, str | xr.DataArray | EllipsisType | Derived | Each):
             raise TypeError(
                 f"`by` holds {member!r}, of type {type(member).__name__}. A step is a variable's "
                 "name, a named DataArray, `...`, or a tuple of those."

@@ -127,13 +127,13 @@ class Canvas:
             holder[()] = artist
             self.collection.viz[layer] = xr.DataArray(holder)
 
-    def bars(self, layer: str, rows: Any, left: Any, right: Any) -> None:
+    def bars(self, layer: str, rows: Any, left: Any, right: Any, *, thickness: float = 0.7) -> None:
         """Horizontal bars, counted from the top; each argument has an array for each series."""
 
         def draw(ys: Any, starts: Any, ends: Any, target: Any, **keywords: Any) -> Any:
             artists = [
                 self.backend.fill_between_y(
-                    [a, b], [-y - 0.35] * 2, [-y + 0.35] * 2, target, **keywords
+                    [a, b], [-y - thickness / 2] * 2, [-y + thickness / 2] * 2, target, **keywords
                 )
                 for y, a, b in zip(ys, starts, ends, strict=True)
             ]

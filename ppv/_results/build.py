@@ -33,12 +33,14 @@ def ordered(ledger: Ledger, description: Description, order: Order, measure: Mea
     )
 
 
-def order_free(ledger: Ledger, description: Description, measure: Measure) -> xr.Dataset:
+def order_free(
+    ledger: Ledger, description: Description, terms: Sequence[Term], measure: Measure
+) -> xr.Dataset:
     """The Shapley effects."""
     names, count = list(description.steps), len(description.steps)
     labels = [f"{name}, averaged over orders" for name in names]
     notation = ["Shapley"] * count + measure.notation(1)[1:]
-    return _dataset(ledger, description, ledger.shapley(count), names, labels, notation, measure)
+    return _dataset(ledger, description, terms, names, labels, notation, measure)
 
 
 def term_columns(terms: Sequence[Term], ledger: Ledger, measure: Measure) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """Sentences that say which terms cannot be trusted, and what to do."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,8 +8,12 @@ import numpy as np
 from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger
 from ppv._core.orders import NOTHING, Subset
+from ppv._diagnostics.doubts import Doubt
 from ppv._messages import listing
 from ppv._results.description import RESIDUAL, Axes, Description
+
+# More sets of steps than this share one warning.
+MAX_SPELT_OUT = 4
 
 
 def warnings_for(
@@ -16,11 +21,17 @@ def warnings_for(
 ) -> list[str]:
     """The warnings for named terms, each given with the sets of steps that it was made from."""
     messages, target, axes = list(description.warnings), description.target, description.axes
+    used = {NOTHING}.union(*(parts for _, parts in terms))
+    doubted: dict[Doubt, dict[Subset, Array]] = defaultdict(dict)
     for (known, doubt), where in ledger.doubts.items():
-        names = [name for name, parts in terms if known in parts]
-        if where.any() and (names or known == NOTHING):
-            subject = "any term" if known == NOTHING else listing(names)
-            reason = doubt.value.format(known=repr(description.name(known)))
+        if where.any() and known in used:
+            doubted[doubt][known] = where
+    for doubt, found in doubted.items():
+        for sets in [[known] for known in found] if len(found) <= MAX_SPELT_OUT else [list(found)]:
+            names = [name for name, parts in terms if not set(sets).isdisjoint(parts)]
+            subject = "any term" if NOTHING in sets else listing(names, 6)
+            where = np.any([found[known] for known in sets], axis=0)
+            reason = doubt.value.format(known=_named(sets, description))
             messages.append(f"Do not rely on {subject}{_at(where, axes)}: {reason}.")
     if (infinite := np.isposinf(ledger.floor.value)).any():
         messages.append(
@@ -34,6 +45,14 @@ def warnings_for(
             "perhaps its mean, so every term is NaN. Use lighter tails, or decompose its location."
         )
     return messages
+
+
+def _named(sets: Sequence[Subset], description: Description) -> str:
+    if len(sets) > 1:
+        return f"each of {len(sets)} sets of steps"
+    if len(sets[0]) > 2 * MAX_SPELT_OUT:
+        return f"a set of {len(sets[0])} steps"
+    return repr(description.name(sets[0]))
 
 
 def _at(where: Array, axes: Axes) -> str:

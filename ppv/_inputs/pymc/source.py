@@ -16,8 +16,9 @@ from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.pymc import checks, report
+from ppv._inputs.pymc.anchors import Anchor, AnchoredBlock, Anchors
 from ppv._inputs.pymc.changes import Planner
-from ppv._inputs.pymc.engine import Engine, Randomness
+from ppv._inputs.pymc.engine import Engine, ModelBlock, Randomness
 from ppv._inputs.pymc.fitted import recall_fit
 from ppv._inputs.pymc.learning import Learning
 from ppv._inputs.pymc.new_data import read_new_data
@@ -28,7 +29,7 @@ from ppv._inputs.pymc.prediction import Prediction, only_outcome
 from ppv._inputs.pymc.simulation import MAX_VALUES
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
-from ppv._inputs.steps import Step
+from ppv._inputs.steps import Each, Step, Steps
 from ppv._inputs.traces.draws import Draws, select
 from ppv._inputs.traces.source import find_weights
 from ppv._inputs.traces.trace import Trace
@@ -38,7 +39,7 @@ from ppv._results.description import Description
 
 # Outcomes simulated for predictive quantiles, over all draws.
 QUANTILE_OUTCOMES = 20_000
-MAX_COHORTS = 1000
+MAX_COHORTS = 10_000
 # Each part of the mean is as large as the draws of the mean.
 MAX_PARTS = 16
 
@@ -92,8 +93,13 @@ class ModelSource(DrawSource):
         self.engine = Engine(
             prediction, randomness, self.points, self.sample.size, rng, request.progressbar
         )
-        self.steps, self.method = request.steps([..., *request.new_names]), self.engine.method
-        self.learning = Learning(self.engine, self.steps, self._stored, self.classes)
+        drawn_anew = request.new_names
+        steps = request.steps([..., *drawn_anew])
+        if steps.singly:
+            steps = Steps.parse([Each(), *drawn_anew])
+        self.learning = Learning(self.engine, steps, self._stored, self.classes)
+        self.steps, self.method = self.learning.steps, self.engine.method
+        self.anchors = Anchors(self.engine)
         self.description, self.outcomes = self._description(), self._outcomes
 
     def reveal(self, step: Step) -> Given:
@@ -101,6 +107,11 @@ class ModelSource(DrawSource):
 
     def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
         return self.engine.blocks(effects, self.classes)
+
+    def number(self, place: int) -> Array | None:
+        step = self.steps[place]
+        is_shared = not self.learning.objection(step) and len(self.learning.cohorts([step])) < 2
+        return super().number(place) if is_shared else None
 
     def allows(self, known: Subset) -> bool:
         return not self.learning.objection(self.steps.merged(known))
@@ -110,10 +121,10 @@ class ModelSource(DrawSource):
         steps = [self.steps.learned(known, self.parameters) for known in wanted]
         cohorts = self.learning.cohorts(steps)
         if len(cohorts) < 2:
-            return [self._with_parts(wanted, steps, measure)]
+            return [self.in_passes(wanted, partial(self._with_parts, measure=measure))]
         if len(cohorts) > MAX_COHORTS or self.sample.size * self.points.width > MAX_VALUES:
             raise ValueError(
-                f"New levels that are learned before the parameters need a regression for each of "
+                "Points that learn their own values or levels need a regression for each of "
                 f"{len(cohorts):,} sets of {self.points.width:,} points; the limits are "
                 f"{MAX_COHORTS:,} sets and {MAX_VALUES:,} values. Select fewer points with "
                 "`coords`, or put `...` first in `by`."
@@ -139,24 +150,40 @@ class ModelSource(DrawSource):
         order = np.argsort(np.concatenate(cohorts)[:: self.classes])
         return [Ledger.concatenate(ledgers).arranged(order)]
 
-    def _with_parts(self, wanted: Sequence[Subset], steps: list[Step], measure: Measure) -> Ledger:
-        """Estimate with the parts of the mean that each step fixes among its features."""
-        found = dict.fromkeys(part for step in steps for part in self.learning.parts(step))
-        parts = list(found)[:MAX_PARTS]
+    def _with_parts(self, wanted: Sequence[Subset], measure: Measure) -> Ledger:
+        """Estimate with the parts of the mean that each step fixes among its features.
+
+        A step that fixes none, or holds only some elements of a variable, gets an anchor.
+        """
+        steps = [self.steps.learned(known, self.parameters) for known in wanted]
+        fixed = {step.key: self.learning.parts(step) for step in steps}
+        parts = list(dict.fromkeys(part for own in fixed.values() for part in own))[:MAX_PARTS]
+        places = {key: [parts.index(p) for p in own if p in parts] for key, own in fixed.items()}
+        anchors: list[Anchor] = []
+        for step in (step for step in steps if step.elements or not places[step.key]):
+            if anchor := self.anchors.of(self.learning.known(step)):
+                places[step.key].append(len(parts) + len(anchors))
+                anchors.append(anchor)
 
         def reveal(step: Step) -> Given:
-            own = [parts.index(part) for part in self.learning.parts(step) if part in parts]
-            return replace(self.reveal(step), parts=own)
+            return replace(self.reveal(step), parts=places[step.key])
 
         def blocks(effects: frozenset[Effects]) -> Sequence[Block]:
-            plain = self.engine.blocks(effects, self.classes, len(parts))
-            return with_parts(plain, parts, self.engine) if parts else plain
+            plain = self.engine.blocks(effects, self.classes, len(parts) + len(anchors))
+            found = with_parts(plain, parts, self.engine) if parts else plain
+            return [
+                AnchoredBlock(block.width, block, own.points, anchors)
+                if anchors and isinstance(own, ModelBlock)
+                else block
+                for block, own in zip(found, plain, strict=True)
+            ]
 
         return self.estimate(wanted, measure, reveal, blocks)
 
     def _description(self) -> Description:
         prediction, contrast, axes = self.prediction, self.points.contrast, self.points.axes
         notes, facts = report.notes(prediction)
+        notes += self.learning.notes()
         origin = (
             f"From the model and {self.sample.size} draws of {listing(prediction.from_trace)} in "
             f"the group {self.group!r}."

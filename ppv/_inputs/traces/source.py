@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from ppv._conditioning.plan import Given
-from ppv._conditioning.variables import Variable
+from ppv._conditioning.variables import Variable, classify
 from ppv._core.blocks import NO_EFFECTS, Block, Effects
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import read_contrast
+from ppv._inputs.elements import holding
 from ppv._inputs.options import with_options
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
@@ -19,6 +20,7 @@ from ppv._inputs.traces.classes import with_classes
 from ppv._inputs.traces.columns import LOG_WEIGHT, USUAL_DIMS
 from ppv._inputs.traces.design import MAX_COLUMNS
 from ppv._inputs.traces.draws import Draws
+from ppv._inputs.traces.labelled import expanded
 from ppv._inputs.traces.order import has_one_row_each
 from ppv._inputs.traces.remainder import check_given_away, remaining, unnamed_part
 from ppv._inputs.traces.target import Target, find_target
@@ -36,9 +38,11 @@ class TraceSource(DrawSource):
         target = find_target(trace, request)
         if request.form is Form.PROBABILITIES:
             target = with_classes(target, request)
-        self.request, self.steps = request, _steps(trace, target, request)
-        everything = self.steps.merged()
-        self.named = {n: trace.find(n, target.search, "`by`")[0] for n in everything.variables}
+        asked = _steps(trace, target, request)
+        self.request, self.steps = request, expanded(asked, trace, target, request.sample_dims)
+        self.everything = everything = self.steps.merged()
+        self.is_complete = everything.rest or asked.singly
+        self.named = {n: trace.find(n, target.search, "`by`")[0] for n in self.steps.named}
         self.rest = remaining(trace, target, self.named) if everything.rest else {}
         self.parameters = list(self.rest)
 
@@ -53,13 +57,18 @@ class TraceSource(DrawSource):
         sample.drop_padding(target.mean)
         self.layout = sample.layout(weights, request.independent, given, _beside(trace, target))
 
-        self.variables = {name: sample.variable(a, name) for name, a in self.named.items()}
+        self.variables = {n: sample.variable(self.named[n], n) for n in everything.variables}
+        self.columns = {
+            name: sample.values(self.named[name], name).reshape(sample.size, -1)
+            for name in (part.variable for part in everything.elements)
+        }
         self.arrays = {id(a): sample.variable(a, str(a.name)) for a in everything.arrays}
         # Only the parameters that PyMC sampled are sure to hold no simulated noise.
         is_sampled = trace.origin == "pymc" and target.group == target.parameters
         self.simulated = not (target.is_given_draw or is_sampled)
         if self.simulated and trace.origin != "pymc":
-            check_given_away(trace, target, self.rest, sample)
+            unasked = {name: self.named[name] for name in self.columns if self.is_complete}
+            check_given_away(trace, target, self.rest | unasked, sample)
         axes = target.axes(sample)
         self.contrast = with_options(read_contrast(request.contrast, axes), axes, request.options)
         self.description = self._description()
@@ -67,12 +76,14 @@ class TraceSource(DrawSource):
         self.outcomes = None if target.has_moments else self._outcomes
 
     def reveal(self, step: Step) -> Given:
-        is_all = step.rest and not self.simulated and len(step.variables) == len(self.named)
+        is_all = len(step.members) == len(self.everything.members)
+        is_all &= self.is_complete and not self.simulated
         is_target = self.target.group is not None and self.target.name in step.variables
         if is_all or is_target or self._singles_out(step):
             return Given(None)
         named = [self.variables[name] for name in step.variables]
         named += [self.arrays[id(array)] for array in step.arrays]
+        named += [classify(self.columns[part.variable][:, part.places]) for part in step.elements]
         return Given(named + self._unnamed if step.others else named)
 
     def blocks(self, effects: frozenset[Effects] = frozenset()) -> Sequence[Block]:
@@ -90,8 +101,8 @@ class TraceSource(DrawSource):
         return self.weighted(block.read()[NO_EFFECTS].mean[:, None] for block in self.blocks())
 
     def _description(self) -> Description:
-        target, contrast, everything = self.target, self.contrast, self.steps.merged()
-        notes = [target.describe(self.sample.size), *self.sample.notes]
+        target, contrast, everything = self.target, self.contrast, self.everything
+        notes = [target.describe(self.sample.size), *self.sample.notes, *holding(self.steps)]
         if self.simulated and everything.rest:
             notes.append(f"`...` stands for {listing(self.rest)}.")
         elif everything.rest and not target.is_given_draw:
