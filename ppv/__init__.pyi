@@ -13,6 +13,7 @@ from ._api.scope import scope, shapley
 from ._api.value import decompose_value
 from ._averages.average import ModelAverage
 from ._core.orders import scope_size
+from ._inputs.studies.study import Study
 from ._messages import ReliabilityWarning
 from ._plots.averages import plot_inclusion, plot_weights
 from ._plots.band import plot_band
@@ -34,6 +35,7 @@ __all__ = [
     "Ranking",
     "ReliabilityWarning",
     "Scope",
+    "Study",
     "ValueDecomposition",
     "assess",
     "average",

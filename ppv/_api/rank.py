@@ -49,11 +49,8 @@ def rank(data: Any, arguments: WithLast) -> Ranking:
     --------
     >>> a, b, c = np.random.default_rng(0).normal(size=(3, 4000))
     >>> r = ppv.rank(pd.DataFrame({"a": a, "b": b, "c": c, "y": 2 * b + a * b}), "y")
-    >>> r.summary(round_to=1).loc[["b", "a"], ["first", "last"]].abs()
-          first  last
-    term
-    b       0.8   1.0
-    a       0.0   0.2
+    >>> round(r.first.sel(term="b").item(), 1), r.last.sel(term=["b", "a"]).round(1).values
+    (0.8, array([1. , 0.2]))
     """
     request, measure = posed(arguments, arguments.options)
     if request.by is None and not isinstance(data, Readable):

@@ -84,7 +84,9 @@ def _bounded(source: DrawSource, ledger: Ledger, columns: dict[int, Array]) -> L
         hints *= (excess > SMALL_SHARE) | ((hints > STRONG_HINT) & (pays | ~leads.any()))
         more |= _largest(hints, 0, min(count, room - more.sum()))
         if not more.any():
-            minor = {int(steps[place]): _row(lost, place) for place in np.flatnonzero(~leads).tolist()}
+            minor = {
+                int(steps[place]): _row(lost, place) for place in np.flatnonzero(~leads).tolist()
+            }
             return _within_slack(ledger, minor, slack, excess > 2 * SMALL_SHARE, everything)
         leads, before = leads | more, left.value
     return Last(ledger, {})

@@ -43,7 +43,7 @@ def test_offsets_beside_their_effects_need_a_choice(rng):
     z, tau = rng.normal(size=(N, 3)), rng.uniform(0.5, 1.5, N)
     u = tau[:, None] * z
     data = draws(z=(["g"], z), u=(["g"], u), tau=tau, y=u.sum(axis=1))
-    with pytest.raises(ValueError, match="non-centred offset.*var_names"):
+    with pytest.raises(ValueError, match=r"non-centred offset.*var_names"):
         ppv.decompose(data, "y", ppv.each("g"))
     result = ppv.decompose(data, "y", ppv.each("g", var_names=["u"]))
     assert_terms(result, named("g", range(3), [13 / 12] * 3, residual=0))
@@ -95,7 +95,9 @@ def test_marketing_mix(var_names, rng):
     rest = {"parameters": 0.09, "residual": 0.09}
     assert_terms(result, named("channel", CHANNELS, sales[:, weeks].var(axis=0).T, **rest))
     total = ppv.decompose(data, model=model, by=by, contrast="sum")
-    assert_terms(total, named("channel", CHANNELS, sales.sum(1).var(0), parameters=36, residual=1.8))
+    assert_terms(
+        total, named("channel", CHANNELS, sales.sum(1).var(0), parameters=36, residual=1.8)
+    )
     assert max(result.share_mcse.max(), total.share_mcse.max()) < 0.025
 
 
@@ -137,7 +139,9 @@ def test_each_point_learns_its_own_value(rng):
     """The whole trend would tell the slope, and through it the season. One week's value cannot."""
     model, time = seasonal(lambda trend: trend)
     level, slope = rng.normal(size=(2, N))
-    result = ppv.decompose(draws(level=level, slope=slope, size=-slope), model=model, by=["trend", "season"])
+    result = ppv.decompose(
+        draws(level=level, slope=slope, size=-slope), model=model, by=["trend", "season"]
+    )
     own = (1 + time * (time - np.cos(time))) ** 2 / (1 + time**2)
     whole = 1 + (time - np.cos(time)) ** 2
     assert_terms(result, {"trend": own, "season": whole - own, "residual": 1})
@@ -147,7 +151,9 @@ def test_each_point_learns_its_own_value(rng):
 def test_own_value_does_not_fix_a_mean_that_uses_others(rng):
     model, time = seasonal(lambda trend: trend[::-1] + 0 * trend)
     level, slope, size = rng.normal(size=(3, N))
-    result = ppv.decompose(draws(level=level, slope=slope, size=size), model=model, by=[("trend", "season")])
+    result = ppv.decompose(
+        draws(level=level, slope=slope, size=size), model=model, by=[("trend", "season")]
+    )
     known = (1 + time * time[::-1]) ** 2 / (1 + time**2)
     left = 2 + time[::-1] ** 2 - known
     assert_terms(result, {"trend+season": known + np.cos(time) ** 2, "residual": left})
@@ -168,7 +174,9 @@ def test_own_value_of_a_forecast_trend(rng):
 
 
 def test_bad_requests(rng):
-    data = draws(b=(["channel"], rng.normal(size=(N, 2))), a=rng.normal(size=N), y=rng.normal(size=N))
+    data = draws(
+        b=(["channel"], rng.normal(size=(N, 2))), a=rng.normal(size=N), y=rng.normal(size=N)
+    )
     for by, message in [
         (ppv.each("chanel"), "Did you mean 'channel'"),
         (ppv.each("channel", ["a", "b"]), "'a', which does not lie along"),

@@ -53,7 +53,9 @@ def test_many_options_against_enumeration(rng):
     data = draws(a=cells[:, 0], b=cells[:, 1], u=(["k"], payoffs[*cells.T]))
     best = [payoffs.mean((0, 1)).max(), payoffs.mean(1).max(1).mean(), payoffs.max(2).mean()]
     a, b = np.diff(best)
-    assert_values(ppv.decompose_value(data, "u", ["a", "b"], options="k"), {"a": a, "b": b, "residual": 0})
+    assert_values(
+        ppv.decompose_value(data, "u", ["a", "b"], options="k"), {"a": a, "b": b, "residual": 0}
+    )
 
 
 def test_value_of_a_curve(rng):
@@ -87,15 +89,21 @@ def test_errors_cover_the_truth(rng):
 def test_weights(rng):
     a = rng.normal(0, 2, N)
     table = pd.DataFrame({"a": a, "old": 0, "new": a, "w": np.exp(a**2 / 8 - (a - 1) ** 2 / 2)})
-    assert_values(ppv.decompose_value(table, OPTIONS, "a", weights="w"), {"a": worth(1, 1), "residual": 0})
+    assert_values(
+        ppv.decompose_value(table, OPTIONS, "a", weights="w"), {"a": worth(1, 1), "residual": 0}
+    )
 
 
-@pytest.mark.parametrize("link", [lambda u: u, lambda u: abs(u) * pt.sign(u)], ids=["exact", "simulated"])
+@pytest.mark.parametrize(
+    "link", [lambda u: u, lambda u: abs(u) * pt.sign(u)], ids=["exact", "simulated"]
+)
 def test_model_with_a_new_group(link, rng):
     """Nothing is worth knowing about the outcome's own noise; the total has the new group."""
     with pm.Model(coords={"site": range(2), "row": range(2)}) as model:
         treated = pm.Data("treated", [0, 1], dims="row")
-        gain = pm.Normal("a") + link(pm.Normal("u", 0, 2, dims="site")[0])
+        gain = pm.Normal("a") + link(
+            pm.Normal("u", 0, 2, dims="site")[pm.Data("s", [0, 0], dims="row")]
+        )
         pm.Normal("y", gain * treated, 10, observed=np.zeros(2), dims="row")
     data, ask = draws(a=rng.normal(0.2, 0.5, N)), {"model": model, "new": "site", "random_seed": 0}
     part, whole = worth(0.2, 0.5), worth(0.2, np.sqrt(4.25))

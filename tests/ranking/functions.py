@@ -28,7 +28,9 @@ def borehole(rng):
     def flow(x):
         rw, r, tu, hu, tl, hl, length, kw = x.T
         log = np.log(r / rw)
-        return 2 * np.pi * tu * (hu - hl) / log / (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl)
+        return (
+            2 * np.pi * tu * (hu - hl) / log / (1 + 2 * length * tu / (log * rw**2 * kw) + tu / tl)
+        )
 
     a, b = rng.uniform(low, high, (2, 200_000, 8))
     mixed = np.stack([flow(np.where(np.arange(8) == k, b, a)) for k in range(8)])

@@ -103,20 +103,25 @@ def test_model_with_a_correlated_posterior_and_a_new_group(rng):
     covariance = np.array([[1, -0.6], [-0.6, 1]])
     with pm.Model(coords={"coef": ["x", "z"], "g": range(3)}) as model:
         b, u = pm.Normal("b", dims="coef"), pm.Normal("u", 0, pm.HalfNormal("tau"), dims="g")
-        pm.Normal("y", 2 * b[0] + b[1] + u[0], 1, observed=0.0)
+        pm.Normal("y", 2 * b[0] + b[1] + u[pm.Data("i", [0])], 1, observed=[0.0])
     b = rng.multivariate_normal([0, 0], covariance, N)
-    data = draws(b=(["coef"], b), tau=rng.uniform(0.999, 1.001, N), u=(["g"], rng.normal(size=(N, 3))))
+    data = draws(
+        b=(["coef"], b), tau=rng.uniform(0.999, 1.001, N), u=(["g"], rng.normal(size=(N, 3)))
+    )
     ranking = ppv.rank(data.assign_coords(coef=["x", "z"]), model=model, new="g", random_seed=0)
+    ranking = ranking.sel(y_dim_0=0)
     first, last = np.array([[1.4**2, 0.2**2, 0, 1], [4 * 0.64, 0.64, 0, 1]]) / 4.6
     check(ranking, ["b[x]", "b[z]", "tau", "g"], first, last)
     assert ranking.first.sizes["term"] == 4
 
 
 def test_nested_groups_are_ranked_where_they_can_be(rng):
-    with pm.Model(coords={"school": range(2), "room": range(2)}) as model:
+    with pm.Model(coords={"school": range(2), "room": range(3)}) as model:
         schools = pm.Normal("s", pm.Normal("mu"), 1, dims="school")
-        pm.Normal("y", pm.Normal("r", schools, 1, dims="room")[0], 1, observed=0.0)
+        rooms = pm.Normal("r", schools[pm.Data("of", [0, 0, 1], dims="room")], 1, dims="room")
+        pm.Normal("y", rooms, 1, observed=np.zeros(3), dims="room")
     ranking = ppv.rank(draws(mu=rng.normal(size=N)), model=model, new=["school", "room"])
+    ranking = ranking.sel(room=0)
     assert ranking.first.sel(term="room").isnull() and "cannot be learned first" in repr(ranking)
     assert abs(ranking.last.sel(term="room") - 0.25) < 0.03
 
@@ -158,7 +163,9 @@ def test_points_saving_and_plots(rng, tmp_path):
     assert "Averaged over 6 day" in repr(ranking) and "&lt;a&gt;" in ranking._repr_html_()
     assert list(ranking.sel(day=0).first.term) == ["b", "<a>$"]
     ranking.to_netcdf(tmp_path / "ranking.nc")
-    xr.testing.assert_equal(ppv.Ranking.from_netcdf(tmp_path / "ranking.nc").dataset, ranking.dataset)
+    xr.testing.assert_equal(
+        ppv.Ranking.from_netcdf(tmp_path / "ranking.nc").dataset, ranking.dataset
+    )
     axes = ppv.plot_ranking(ranking, backend="matplotlib").get_viz("figure").axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == [r"<a>\$", "b"]
     widths = [shape.get_paths()[0].vertices[:, 0].max() for shape in axes.collections]
@@ -167,8 +174,8 @@ def test_points_saving_and_plots(rng, tmp_path):
 
 
 def test_elements_of_a_real_trace_are_named_by_their_labels():
-    ranking = ppv.rank(load("numpyro"), "theta", last=False, coords=None)
-    assert {"mu", "tau"} <= set(ranking.first.term.values)
+    ranking = ppv.rank(load("sleepstudy"), "ua[308]", last=False)
+    assert ranking.first.term[0] == "za[308]" and "ua[309]" not in ranking.first.term
 
 
 def test_bad_requests(rng, monkeypatch):
@@ -176,8 +183,8 @@ def test_bad_requests(rng, monkeypatch):
         ppv.rank(trace(y=rng.normal(size=N)), "y")
     data = draws(b=rng.normal(size=(N, 30)), y=rng.normal(size=N))
     monkeypatch.setattr("ppv._inputs.elements.MAX_STEPS", 20)
-    with pytest.raises(ValueError, match="30 steps.*name the variables as blocks"):
+    with pytest.raises(ValueError, match=r"30 steps.*name the variables as blocks"):
         ppv.rank(data, "y")
     assert abs(ppv.rank(data, "y", by=["b"], last=False).first) < 0.03
-    with pytest.raises(TypeError, match="ppv.rank"):
+    with pytest.raises(TypeError, match=r"ppv\.rank"):
         ppv.plot_ranking(ppv.models.beta_binomial(4, 8))

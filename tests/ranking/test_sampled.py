@@ -14,7 +14,7 @@ def test_interactions_are_split_evenly(rng):
     result = ppv.shapley(draws(x=(["k"], x), y=y), "y", ppv.each("k"))
     effects = [4 / 3, 1 / 3, 1 / 3, 4, *[0] * 7]
     assert_terms(result, {f"k[{k}]": v for k, v in enumerate(effects)} | {"residual": 0}, errors=3)
-    assert "sample of" in result.notes[1]
+    assert "sample of" in repr(result)
 
 
 def test_error_covers_the_choice_of_orders(rng, monkeypatch):

@@ -58,14 +58,20 @@ class Learning:
         """What a step tells about a point, and so about all the others of its cohort."""
         if objection := self.objection(step):
             raise ValueError(objection)
-        effects = self._known_effects(step)
-        if self._fixes_mean(step):
-            return Given(None, effects)
+        variables = None if self._fixes_mean(step) else self.variables(step, point)
+        return Given(variables, self._known_effects(step))
+
+    def variable(self, name: str) -> Variable:
+        if not self._is_made(name):
+            return self.stored(name)
+        return self.revealed(Shown(self.graph.variables[name])).at(0)
+
+    def variables(self, step: Step, point: int = 0) -> list[Variable]:
         names = [name for name in self._names(step) if not self._is_made(name)]
         found = [*map(self.stored, names), *(self.arrays[id(a)] for a in step.arrays)]
         found += [self._trees(name) for name in names if name in self.prediction.parameters.trees]
         found += [classify(self._columns(part)) for part in self._some_fitted(step)]
-        return Given(found + [self.revealed(own).at(point) for own in self._shown(step)], effects)
+        return found + [self.revealed(own).at(point) for own in self._shown(step)]
 
     def parts(self, step: Step) -> list[Part]:
         """The parts of the mean that a step fixes, where it does not fix them all."""
