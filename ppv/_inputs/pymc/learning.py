@@ -10,18 +10,18 @@ from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable, classify
 from ppv._core.blocks import Effects
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.anchors import Known
 from ppv._inputs.pymc.engine import Engine
 from ppv._inputs.pymc.labelled import Labelled
 from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.operations import Tensor, random_parts
 from ppv._inputs.pymc.parts import Part, fixed_parts
 from ppv._inputs.pymc.revealing import Revealer, Shown
+from ppv._inputs.pymc.sections import Known
 from ppv._inputs.steps import Elements, Step, Steps
 from ppv._messages import listing
 
 # A regression on fewer columns than this needs no help from the model.
-MIN_ANCHORED = 3
+MIN_SECTION = 3
 
 
 class Learning:
@@ -88,7 +88,7 @@ class Learning:
         return list(dict.fromkeys(fixed_parts(prediction.moments[0], is_fixed)))
 
     def known(self, step: Step) -> Known:
-        """What the step tells every point about the parameters, if it is worth an anchor."""
+        """What the step tells every point about the parameters, if it is worth a section."""
         if self.objection(step) or self._fixes_mean(step):
             return {}
         prediction, variables, found = self.prediction, self.graph.variables, {}
@@ -103,7 +103,7 @@ class Learning:
                 [value] = self.engine.randomness.rewrite([prediction.value(shown.tensor)])
                 columns = self.revealed(shown).columns
                 found[value] = np.array(shown.places or range(columns.shape[1])), columns
-        return found if sum(len(places) for places, _ in found.values()) >= MIN_ANCHORED else {}
+        return found if sum(len(places) for places, _ in found.values()) >= MIN_SECTION else {}
 
     def cohorts(self, steps: Sequence[Step]) -> list[Array]:
         """The points, in groups that learn the same from each of these steps."""

@@ -1,4 +1,4 @@
-"""The model's mean with all that is unknown held at one draw.
+"""A section through the model's mean, with all that is unknown held at one draw.
 
 That is a function of what is known, so it is a valid feature for the regression. Where the known
 part adds to the rest or multiplies it, as a channel's sales do, it is all the curvature there is.
@@ -21,7 +21,7 @@ type Known = Mapping[Tensor, tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class Anchor:
+class Section:
     evaluate: Evaluator
     reference: Mapping[Tensor, Array]
     known: Known
@@ -38,12 +38,12 @@ class Anchor:
         return np.where(np.isfinite(found).all(axis=0), found, 0)
 
 
-class Anchors:
+class Sections:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._evaluators: dict[frozenset[Tensor], Evaluator] = {}
 
-    def of(self, known: Known) -> Anchor | None:
+    def of(self, known: Known) -> Section | None:
         """None if the mean is made from nothing that is known."""
         engine, randomness = self.engine, self.engine.randomness
         at_one_draw, mean = randomness.dependence.values, randomness.tensors[0]
@@ -55,20 +55,20 @@ class Anchors:
             pair, sizes = [mean, pt.zeros((1,) * mean.ndim)], randomness.dependence.sizes
             self._evaluators[key] = Evaluator(pair, inputs, [], engine.points, engine.draws, sizes)
         reference = {tensor: np.array(at_one_draw[tensor], order="C") for tensor in inputs}
-        return Anchor(self._evaluators[key], reference, known)
+        return Section(self._evaluators[key], reference, known)
 
 
 @dataclass(frozen=True)
-class AnchoredBlock(Block):
-    """A model's block, with the value of each anchor after any other parts."""
+class SectionBlock(Block):
+    """A model's block, with the value of each section after any other parts."""
 
     block: Block
     points: Points
-    anchors: Sequence[Anchor]
+    sections: Sequence[Section]
 
     def read(self) -> Layers:
         layers = self.block.read()
         some = next(iter(layers.values()))
-        own = [anchor.at(self.points, len(some.mean)) for anchor in self.anchors]
+        own = [section.at(self.points, len(some.mean)) for section in self.sections]
         parts = np.stack([*(() if some.parts is None else some.parts), *own])
         return {effects: replace(moments, parts=parts) for effects, moments in layers.items()}

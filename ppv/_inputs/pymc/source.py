@@ -16,7 +16,6 @@ from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.pymc import checks, report
-from ppv._inputs.pymc.anchors import Anchor, AnchoredBlock, Anchors
 from ppv._inputs.pymc.changes import Planner
 from ppv._inputs.pymc.engine import Engine, ModelBlock, Randomness
 from ppv._inputs.pymc.fitted import recall_fit
@@ -26,6 +25,7 @@ from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.parts import with_parts
 from ppv._inputs.pymc.points import Points
 from ppv._inputs.pymc.prediction import Prediction, only_outcome
+from ppv._inputs.pymc.sections import Section, SectionBlock, Sections
 from ppv._inputs.pymc.simulation import MAX_VALUES
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
@@ -99,7 +99,7 @@ class ModelSource(DrawSource):
             steps = Steps.parse([Each(), *drawn_anew])
         self.learning = Learning(self.engine, steps, self._stored, self.classes)
         self.steps, self.method = self.learning.steps, self.engine.method
-        self.anchors = Anchors(self.engine)
+        self.sections = Sections(self.engine)
         self.description, self.outcomes = self._description(), self._outcomes
 
     def reveal(self, step: Step) -> Given:
@@ -153,27 +153,27 @@ class ModelSource(DrawSource):
     def _with_parts(self, wanted: Sequence[Subset], measure: Measure) -> Ledger:
         """Estimate with the parts of the mean that each step fixes among its features.
 
-        A step that fixes none, or holds only some elements of a variable, gets an anchor.
+        A step that fixes none, or holds only some elements of a variable, gets a section.
         """
         steps = [self.steps.learned(known, self.parameters) for known in wanted]
         fixed = {step.key: self.learning.parts(step) for step in steps}
         parts = list(dict.fromkeys(part for own in fixed.values() for part in own))[:MAX_PARTS]
         places = {key: [parts.index(p) for p in own if p in parts] for key, own in fixed.items()}
-        anchors: list[Anchor] = []
+        sections: list[Section] = []
         for step in (step for step in steps if step.elements or not places[step.key]):
-            if anchor := self.anchors.of(self.learning.known(step)):
-                places[step.key].append(len(parts) + len(anchors))
-                anchors.append(anchor)
+            if section := self.sections.of(self.learning.known(step)):
+                places[step.key].append(len(parts) + len(sections))
+                sections.append(section)
 
         def reveal(step: Step) -> Given:
             return replace(self.reveal(step), parts=places[step.key])
 
         def blocks(effects: frozenset[Effects]) -> Sequence[Block]:
-            plain = self.engine.blocks(effects, self.classes, len(parts) + len(anchors))
+            plain = self.engine.blocks(effects, self.classes, len(parts) + len(sections))
             found = with_parts(plain, parts, self.engine) if parts else plain
             return [
-                AnchoredBlock(block.width, block, own.points, anchors)
-                if anchors and isinstance(own, ModelBlock)
+                SectionBlock(block.width, block, own.points, sections)
+                if sections and isinstance(own, ModelBlock)
                 else block
                 for block, own in zip(found, plain, strict=True)
             ]
