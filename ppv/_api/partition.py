@@ -1,0 +1,113 @@
+"""`partition`."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from ppv._api.calling import announced
+from ppv._averages.average import ModelAverage
+from ppv._averages.partition import partition_average
+from ppv._inputs.partition.fits import partition_fit
+from ppv._inputs.request import Named, Request, Seed
+from ppv._results.partition import Partition
+
+
+def partition(
+    data: Any,
+    target: str | None = None,
+    by: Any = None,
+    *,
+    model: Any = None,
+    new: str | Sequence[str] | None = None,
+    scale: Literal["response", "link"] = "response",
+    new_data: Any = None,
+    mean: Named | None = None,
+    sd: Named | float | None = None,
+    var: Named | float | None = None,
+    group: str | None = None,
+    coords: Mapping[Hashable, Any] | None = None,
+    sample_dims: str | Sequence[str] | None = None,
+    weights: Named | ArrayLike | None = None,
+    independent: bool | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Partition:
+    """What are the ICC and R², with their credible intervals?
+
+    Fixes each posterior draw in turn, and splits the variance of a random row in new groups among
+    the predictors, each group and the residual. The results are posterior draws. In contrast,
+    `decompose` averages over the parameters, and its ± is Monte Carlo error alone.
+
+    Parameters
+    ----------
+    data : DataTree, Dataset, DataFrame, dict of arrays or ModelAverage
+        The draws. An average of fits gives draws from each, in proportion to its weight.
+    target : str, optional
+        The observed variable, if the model has several.
+    by : list or mapping, optional
+        Splits the predictors' part, in order: each term is the variance over the rows that it
+        explains beyond the earlier ones, interactions with those included. A step is the name of a
+        ``pm.Data``, of a column of one (``"age"`` or ``"X[0]"``) or of a variable in a Bambi
+        formula; a tuple of those; or ``...`` for the rest. A mapping names the steps, and may hold
+        a value for each row. What is left is the term ``other predictors``.
+    model : pymc.Model or bambi.Model, optional
+        The model that made the trace. It is never changed.
+    new : str or list of str, optional
+        The dimensions (or variables) of the groups, outermost first. Every level is drawn from its
+        prior, given the parameters. A Bambi model needs none. An effect with a level for each row
+        is part of the residual unless it is named here. Other effects keep their fitted values,
+        and count among the predictors.
+    scale : {"response", "link"}, default "response"
+        That of the outcome, or of the linear predictor. On the latter, the residual is π²/3 for a
+        logit link, 1 for probit and π²/6 for cloglog; for a log link it is the lognormal
+        approximation, and otherwise that of the delta method.
+    new_data : mapping, Dataset or DataFrame, optional
+        The rows over which the predictors vary, as in `decompose`. By default the fitted ones.
+    mean, sd, var : str or DataArray, optional
+        In place of `model`: each row's mean at each draw, with one of `sd` and `var`. They give R²,
+        but no ICC.
+    group, coords, sample_dims, weights, independent, random_seed, progressbar : optional
+        As in `decompose`. Weighted draws are resampled, so that those of the result have none.
+
+    Returns
+    -------
+    Partition
+
+    Warns
+    -----
+    ReliabilityWarning
+        If the chains disagree, or if simulation noise has widened the intervals.
+
+    Examples
+    --------
+    >>> slope = np.random.default_rng(0).normal(2, 0.1, size=(4, 500, 1))
+    >>> mu = xr.DataArray(slope * [-1, 1], dims=["chain", "draw", "row"])
+    >>> result = ppv.partition(xr.Dataset({"mu": mu}), mean="mu", sd=1)
+    >>> result.summary(round_to=2).loc["r2[marginal]", ["median", "lower", "upper"]].tolist()
+    [0.8, 0.77, 0.82]
+    """
+    if not isinstance(scale, str) or scale not in ("response", "link"):
+        raise ValueError(f"`scale` must be 'response' or 'link'; got {scale!r}.")
+    request = Request(
+        target,
+        model=model,
+        new=new,
+        new_data=new_data,
+        mean=mean,
+        sd=sd,
+        var=var,
+        group=group,
+        coords=coords,
+        sample_dims=sample_dims,
+        weights=weights,
+        independent=independent,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    if isinstance(new, set | frozenset) or not all(isinstance(n, str) for n in request.new_names):
+        raise TypeError(
+            f"`new` is a name, or a list of names with the outermost first; got {new!r}."
+        )
+    split = partition_average if isinstance(data, ModelAverage) else partition_fit
+    return announced(Partition(split(data, request, by, scale).dataset()))

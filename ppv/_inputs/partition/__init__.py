@@ -1,0 +1,1 @@
+"""The variance of a random row in new groups, for each draw of the parameters."""
