@@ -8,7 +8,7 @@ sorts the levels is left to run over those that are asked for.
 from collections.abc import Collection, Iterable, Iterator
 
 from ppv._inputs.pymc.axes import Axis, AxisMap
-from ppv._inputs.pymc.changes import Change, Changes
+from ppv._inputs.pymc.changes import Changes
 from ppv._inputs.pymc.operations import (
     Tensor,
     constant,
@@ -17,6 +17,7 @@ from ppv._inputs.pymc.operations import (
     value_ancestors,
     value_inputs,
 )
+from ppv._inputs.pymc.spans import Change
 
 SORTS = {"SortOp", "ArgSortOp"}
 

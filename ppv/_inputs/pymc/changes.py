@@ -1,135 +1,30 @@
 """How the levels that a prediction asks for relate to the fitted ones, axis by axis."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from pytensor.graph import ancestors
 
-from ppv._core.estimate import Array
 from ppv._inputs.labels import positions
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.conditionals import GAUSSIAN, PROCESSES, has_nugget
+from ppv._inputs.pymc.conditionals import GAUSSIAN, has_nugget
 from ppv._inputs.pymc.graph import Graph
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
-    Tensor,
     is_array,
-    is_distribution,
-    is_row_number,
     kind,
-    lookups,
-    operation,
     uncopied,
     value_inputs,
 )
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.sequence import is_ordinal, steps_ahead
+from ppv._inputs.pymc.spans import Change
+from ppv._inputs.pymc.ties import MATRICES, SEQUENCES, Ties
 from ppv._messages import listing, suggestion
 
-# Along these, a level follows the one before it. Along those, the order does not matter.
-SEQUENCES = {"CumOp", "Scan", "Convolve1d", "ARange", *PROCESSES}
-MATRICES = {"Dot", "Cholesky", "Solve", "SolveTriangular", "CholeskySolve", "MatrixInverse"}
 MAX_LINKED_LEVELS = 5000
-
-
-@dataclass(frozen=True, eq=False)
-class Span:
-    """Some levels of an axis: their `places` among the fitted ones followed by the unseen.
-
-    `given` holds the position of each in the new data, or -1 if those are not to be used.
-    """
-
-    places: Array
-    given: Array
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-
-type View = Mapping[Axis, Span]
-
-
-@dataclass(eq=False)
-class Change:
-    """One axis of the prediction. `places` is as in `Span`, for each level that is asked for.
-
-    Levels are `labelled` if the input says which they are. A `repeated` axis has new levels
-    in the place of the fitted ones, with the same data. Along a `stepwise` one, each level
-    builds on the last. `objection` says why the unseen levels cannot be taken to do so.
-    """
-
-    name: str
-    fitted: int
-    places: Array
-    labels: pd.Index | None = None
-    labelled: bool = False
-    repeated: bool = False
-    stepwise: bool = False
-    objection: str = ""
-
-    @cached_property
-    def unseen_count(self) -> int:
-        return max(int(self.places.max()) + 1 - self.fitted, 0)
-
-    @cached_property
-    def is_positional(self) -> bool:
-        """Whether these are just the fitted levels, in order."""
-        return np.array_equal(self.places, np.arange(self.fitted))
-
-    @cached_property
-    def is_numbered_in_order(self) -> bool:
-        """Whether each level has the same number among those asked for as among all."""
-        return np.array_equal(self.places, np.arange(len(self.places)))
-
-    @cached_property
-    def is_all_new(self) -> bool:
-        return bool(self.places.min() >= self.fitted)
-
-    @cached_property
-    def asked(self) -> Span:
-        return Span(self.places, np.arange(len(self.places)))
-
-    @cached_property
-    def kept(self) -> Span:
-        return self.asked if self.is_positional else self._span(np.arange(self.fitted))
-
-    @cached_property
-    def unseen(self) -> Span:
-        places = self.fitted + np.arange(self.unseen_count)
-        return self.asked if np.array_equal(places, self.places) else self._span(places)
-
-    @cached_property
-    def joined(self) -> Span:
-        if not self.unseen_count:
-            return self.kept
-        return self._span(np.arange(self.fitted + self.unseen_count))
-
-    @cached_property
-    def appended(self) -> Span:
-        """The fitted rows as they were, and then each that is asked for as one more."""
-        places = np.r_[np.arange(self.fitted), self.places]
-        return Span(places, np.r_[np.full(self.fitted, -1), self.asked.given])
-
-    @cached_property
-    def past(self) -> Span:
-        """The fitted levels, with the data that they had in the fit."""
-        return Span(np.arange(self.fitted), np.full(self.fitted, -1))
-
-    @property
-    def wholes(self) -> tuple[Span, ...]:
-        """The spans that begin with every fitted level, in order."""
-        return self.kept, self.joined, self.appended, self.past
-
-    def among_asked(self, places: Array) -> Array:
-        found = np.full(self.fitted + self.unseen_count, -1)
-        found[self.places[::-1]] = self.asked.given[::-1]
-        return found[places]
-
-    def _span(self, places: Array) -> Span:
-        return Span(places, self.among_asked(places))
 
 
 @dataclass
@@ -167,6 +62,7 @@ class Planner:
         self.target, self.lengths, self.drawn = target, parameters.lengths, parameters.drawn
         behind = set(ancestors([self.graph.variables[target]]))
         self.tensors = [tensor for tensor in axes.tensors if tensor in behind]
+        self.ties = Ties(axes, self.tensors)
         self.outcome_axes = {
             axis for name in (*self.graph.observations, target) for axis in self._of(name)
         }
@@ -193,8 +89,8 @@ class Planner:
             return [name]
         if name in self.axes.dims:
             axis = self.axes.named(name)
-            members = self.axes.variables_on(axis) or [
-                own for own in graph.observations if axis in self._links(graph.variables[own])
+            members = self._declared_on(name) or [
+                own for own in graph.observations if axis in self.ties.links(graph.variables[own])
             ]
             # An axis of length one broadcasts, and is known by its name alone.
             members += [own for own in graph.free if name in graph.dims[own] and own not in members]
@@ -216,13 +112,22 @@ class Planner:
             )
         return members
 
+    def _declared_on(self, dim: str) -> list[str]:
+        """The free variables on a dimension, less those of another that the model pairs with it."""
+        axis, dims = self.axes.named(dim), self.graph.dims
+        found = self.axes.variables_on(axis)
+        if axis in self.axes.shortened or not any(dim in dims[name] for name in found):
+            return found
+        paired = {own for own in self.graph.lengths if self.axes.named(own) == axis}
+        return [name for name in found if dim in dims[name] or paired.isdisjoint(dims[name])]
+
     def _renewed(self, found: Changes) -> list[Axis]:
         """The axes on which `new` asks for new levels. A variable without one is drawn whole."""
         graph, renewed = self.graph, []
         looked_up = list(self.axes.looked_up(self.tensors))
         by_row = {axis for axis, index in looked_up if is_array(index) and index.ndim}
         picked = {axis for axis, _ in looked_up}
-        linked = set().union(*map(self._links, self.tensors))
+        linked = set().union(*map(self.ties.links, self.tensors))
         for name, members in found.groups.items():
             for member in members:
                 own = self._of(member)
@@ -251,42 +156,6 @@ class Planner:
                     found.whole.add(member)
         return renewed
 
-    def _links(self, tensor: Tensor) -> set[Axis]:
-        tensor = uncopied(tensor)
-        if tensor.owner is None:
-            return set()
-        if is_distribution(tensor):
-            return set(self.axes.of(tensor)[tensor.ndim - tensor.owner.op.ndim_supp :]) - {None}
-        return self.axes.links(tensor)
-
-    def _operations_along(self, axis: Axis) -> set[str]:
-        """The operations that tie the levels of this axis together."""
-        found = {operation(t) for t in self.tensors if axis in self._links(t)}
-        stepwise = [t for t in self.tensors if operation(t) in SEQUENCES and not is_distribution(t)]
-        found |= {
-            operation(t) for t in stepwise if axis in self.axes.spans(t) - set(self.axes.of(t))
-        }
-        users = [t for t in self.tensors if not lookups(t) and not is_row_number(t)]
-        if not any(is_row_number(value) for t in users for value in value_inputs(t)):
-            # As a bare index, a row's number says nothing of its place in an order.
-            found.discard("ARange")
-        return found
-
-    def _has_only_references(self, axis: Axis) -> bool:
-        """Whether all that ties the levels is a value set at a fixed place, or put in front."""
-
-        def is_reference(tensor: Tensor) -> bool:
-            _, *rest = inputs = tensor.owner.inputs
-            if operation(tensor) == "Join":
-                return [axis in self.axes.spans(piece) for piece in inputs].count(
-                    True
-                ) == 1 and any(axis in self.axes.of(piece) for piece in inputs)
-            return operation(tensor) == "IncSubtensor" and axis not in self.axes.spans(rest[0])
-
-        ties = [tensor for tensor in self.tensors if axis in self._links(tensor)]
-        is_set = self._operations_along(axis) <= {"Join", "IncSubtensor"}
-        return bool(ties) and is_set and all(is_reference(uncopied(tensor)) for tensor in ties)
-
     def _linked_outcomes(self) -> list[Axis]:
         """The rows of each marginal Gaussian process, which inform each other even if unchanged."""
         outcomes = [self.graph.variables[name] for name in self.graph.observations]
@@ -309,9 +178,9 @@ class Planner:
             count = min(count, self._levels_in_use(axis))
         if self._goes_on(axis, count):
             return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
-        stepwise = not self._operations_along(axis).isdisjoint(SEQUENCES)
+        stepwise = not self.ties.along(axis).isdisjoint(SEQUENCES)
         places = fitted + np.arange(count)
-        if self.axes.variables_on(axis) and self._has_only_references(axis):
+        if self.axes.variables_on(axis) and self.ties.are_references(axis):
             objection = (
                 f"The model sets a level of {name!r} apart by its position, as a reference level "
                 f"is, so it matters which levels are meant. Give new_data[{name!r}] the fitted "
@@ -339,7 +208,7 @@ class Planner:
             return self.lengths[axis]
         for tensor in self.tensors:
             uses = any(axis in axes.of(value) for value in value_inputs(tensor))
-            if axis in self._links(tensor) or (uses and axis not in axes.of(tensor)):
+            if axis in self.ties.links(tensor) or (uses and axis not in axes.of(tensor)):
                 picks = [index for own, index in axes.looked_up([tensor]) if own == axis]
                 name = graph.names.get(uncopied(picks[0], ["Cast"])) if picks else None
                 if name not in self.data.values:
@@ -357,7 +226,7 @@ class Planner:
             if name not in self.fitted.lost
             and graph.variables[name] in set(ancestors(self.tensors[-1:]))
         ]
-        along = self._operations_along(axis)
+        along = self.ties.along(axis)
         if not self.axes.variables_on(axis):
             along = along and SEQUENCES
         if count <= fitted or not given or not along & (SEQUENCES | MATRICES | GAUSSIAN):
@@ -375,13 +244,13 @@ class Planner:
                 "states instead."
             )
         places = positions(labels, own)
-        along = self._operations_along(axis) - MATRICES - GAUSSIAN
+        along = self.ties.along(axis) - MATRICES - GAUSSIAN
         stepwise = not along.isdisjoint(SEQUENCES)
         change = Change(name, len(own), places, labels, labelled=True, stepwise=stepwise)
         if (unseen := places < 0).any():
             codes, later = pd.factorize(labels[unseen], use_na_sentinel=False)
             ahead = np.arange(1, len(later) + 1)
-            if along and not self._has_only_references(axis):
+            if along and not self.ties.are_references(axis):
                 try:
                     counted = steps_ahead(own, later, name)
                 except ValueError as error:

@@ -16,7 +16,7 @@ from pytensor.graph import Constant, ancestors
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.anchors import Anchors
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import Change, Changes, Span, View
+from ppv._inputs.pymc.changes import Changes
 from ppv._inputs.pymc.conditionals import is_diagonal
 from ppv._inputs.pymc.freezing import Freezing
 from ppv._inputs.pymc.graph import shared_like
@@ -37,6 +37,7 @@ from ppv._inputs.pymc.pieces import Piece, assemble
 from ppv._inputs.pymc.reductions import Reductions
 from ppv._inputs.pymc.rewriting import Rewriter, free_length, remade
 from ppv._inputs.pymc.shapes import explaining_misfits
+from ppv._inputs.pymc.spans import Change, Span, View
 from ppv._inputs.pymc.statistics import Statistics
 from ppv._messages import listing
 

@@ -14,7 +14,8 @@ from ppv._core.estimate import Array
 from ppv._inputs.labels import arranged, as_index, is_numbering, positions
 from ppv._inputs.pymc.axes import AxisMap
 from ppv._inputs.pymc.graph import Graph
-from ppv._inputs.pymc.operations import Tensor, is_distribution, uncopied
+from ppv._inputs.pymc.operations import Tensor, is_distribution, is_reduction, value_inputs
+from ppv._inputs.pymc.records import held, holders_of, records_of
 from ppv._inputs.pymc.restoring import OVERWRITING_GROUPS, LostDataError, restored
 from ppv._inputs.pymc.statistics import Statistics
 from ppv._inputs.traces.trace import Trace
@@ -27,7 +28,8 @@ class Fitted:
     """`values` are the fitted ones of whatever the model now holds otherwise.
 
     What it holds now is in `since`, in the form of `new_data`. Data are `lost` if the rows have
-    changed and the trace has no record of the fitted ones.
+    changed and the trace has no record of the fitted ones. The trace has the labels of the
+    `reordered` dimensions in another order than the model.
     """
 
     labels: dict[str, pd.Index]
@@ -35,12 +37,15 @@ class Fitted:
     values: dict[Tensor, Any] = field(default_factory=dict)
     since: dict[str, Any] = field(default_factory=dict)
     lost: set[str] = field(default_factory=set)
+    reordered: set[str] = field(default_factory=set)
 
 
 def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisMap]:
     """What has been set since the fit, and the model's graph from before that."""
     fitted = _compared(model, trace, group)
     axes = AxisMap(Graph.copy_of(model, fitted.values))
+    for dim in sorted(fitted.reordered) if fitted.since else ():
+        _check_order_is_idle(axes, dim)
     may_be_overwritten = group == "posterior" and trace.groups.keys() & set(OVERWRITING_GROUPS)
     if not (may_be_overwritten and _needs_fitted_data(axes)):
         return fitted, axes
@@ -55,6 +60,28 @@ def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisM
     if is_unchanged and fitted.since:
         return recall_fit(model, replace(trace, groups={group: trace.groups[group]}), group)
     return fitted, axes
+
+
+def _check_order_is_idle(axes: AxisMap, dim: str) -> None:
+    """Either `pm.set_data` or a sort of the trace reordered these labels. It must not matter."""
+    axis = axes.named(dim)
+    for tensor in axes.tensors:
+        indices = [index for own, index in axes.looked_up([tensor]) if own == axis]
+        is_lookup = indices and not any(isinstance(index, Constant) for index in indices)
+        is_plain = any(isinstance(v, Constant) and axis in axes.of(v) for v in tensor.owner.inputs)
+        drops = axis not in axes.of(tensor) and any(
+            axis in axes.of(value) for value in value_inputs(tensor)
+        )
+        is_by_position = axis in axes.links(tensor) | axes.laid_out(tensor) or (
+            drops and not (is_lookup or is_reduction(tensor))
+        )
+        if is_plain or is_by_position:
+            raise ValueError(
+                f"The model handles {dim!r} by position, and has its labels in another order than "
+                "the trace, with data set since the fit. Give both the fitted order: set the "
+                "fitted data back with `pm.set_data`, or undo a sort of the trace with `sel`. Then "
+                "pass other labels and data as `new_data`."
+            )
 
 
 def _needs_fitted_data(axes: AxisMap) -> bool:
@@ -81,10 +108,10 @@ def _needs_fitted_data(axes: AxisMap) -> bool:
 def _compared(model: pm.Model, trace: Trace, group: str) -> Fitted:
     labels = {dim: as_index(own) for dim, own in model.coords.items() if own is not None}
     fitted = Fitted(labels, {dim: _length(length) for dim, length in model.dim_lengths.items()})
-    holders, records = _holders(model), _records(model, trace)
+    holders, records = holders_of(model), records_of(model, trace)
     moved: dict[str, xr.DataArray] = {}
     for name, record in records.items():
-        now = _held(holders[name])
+        now = held(holders[name])
         if not _same(now, _in_order(record, labels).values):
             fitted.since[name] = now
             moved |= {dim: record[own] for dim, own in _dims(model, name, record)}
@@ -94,6 +121,8 @@ def _compared(model: pm.Model, trace: Trace, group: str) -> Fitted:
         for dim, own in _dims(model, rv.name, drawn):
             if dim == own and dim in labels and not _has_all(drawn[own], labels[dim]):
                 moved[dim] = drawn[own]
+            elif dim == own and dim in labels and _is_shuffled(drawn[own], labels[dim]):
+                fitted.reordered.add(dim)
 
     for dim, stored in moved.items():
         _move(fitted, model, dim, stored)
@@ -130,35 +159,7 @@ def _add_companions(
             fitted.lost.add(name)
         # An index counts among the labels that the model has now.
         if name in fitted.lost or (relabelled and holder.dtype.startswith(("int", "uint"))):
-            fitted.since[name] = _held(holder)
-
-
-def _holders(model: pm.Model) -> dict[str, Tensor]:
-    """The tensors that hold data, by the name that `new_data` has for each."""
-    found = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
-    for rv in model.observed_RVs:
-        if isinstance(model.rvs_to_values[rv], Constant):
-            found[rv.name] = model.rvs_to_values[rv]
-    return {name: holder for name, holder in found.items() if isinstance(_held(holder), np.ndarray)}
-
-
-def _records(model: pm.Model, trace: Trace) -> dict[str, xr.DataArray]:
-    stored = dict(trace.groups.get("constant_data", {}))
-    observed = trace.groups.get("observed_data", xr.Dataset())
-    for rv in model.observed_RVs:
-        holder = uncopied(model.rvs_to_values[rv], ["Cast"])
-        if rv.name in observed:
-            stored.setdefault(
-                rv.name if isinstance(holder, Constant) else holder.name, observed[rv.name]
-            )
-    found = {}
-    for name, holder in _holders(model).items():
-        if name in stored and stored[name].dtype.kind in "biuf":
-            # ArviZ stores a single number as a vector.
-            record = stored[name].squeeze(drop=True) if not holder.ndim else stored[name]
-            if record.ndim == holder.ndim:
-                found[name] = record
-    return found
+            fitted.since[name] = held(holder)
 
 
 def _dims(model: pm.Model, name: str, stored: xr.DataArray) -> list[tuple[str, Any]]:
@@ -182,6 +183,12 @@ def _has_all(stored: xr.DataArray, labels: pd.Index) -> bool:
     )
 
 
+def _is_shuffled(stored: xr.DataArray, labels: pd.Index) -> bool:
+    places = positions(labels, as_index(stored.to_index()))
+    is_labelled = stored.name in stored.indexes and labels.is_unique and (places >= 0).all()
+    return bool(is_labelled and (np.diff(places) < 0).any())
+
+
 def _in_order(record: xr.DataArray, labels: dict[str, pd.Index]) -> xr.DataArray:
     for dim in record.indexes.keys() & labels.keys():
         if len(labels[dim]) == record.sizes[dim]:
@@ -195,11 +202,6 @@ def _same(one: Array, other: Array) -> bool:
     return one.shape == other.shape and np.allclose(
         one, other, rtol=2e-7 * (other.dtype == "float32"), atol=0, equal_nan=True
     )
-
-
-def _held(holder: Tensor) -> Any:
-    value = holder.data if isinstance(holder, Constant) else holder.get_value(borrow=True)
-    return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def _length(length: Tensor) -> int:

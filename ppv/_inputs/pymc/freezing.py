@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import View
 from ppv._inputs.pymc.operations import (
     Tensor,
     lookups,
     operation,
 )
 from ppv._inputs.pymc.rewriting import remade
+from ppv._inputs.pymc.spans import View
 
 if TYPE_CHECKING:
     from ppv._inputs.pymc.extension import Extension

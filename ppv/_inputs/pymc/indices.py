@@ -8,7 +8,6 @@ import pytensor
 import pytensor.tensor as pt
 
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import Change, Span, View
 from ppv._inputs.pymc.operations import (
     Tensor,
     constant,
@@ -21,6 +20,7 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.rewriting import remade
 from ppv._inputs.pymc.shapes import declared_shape, out_of_range
+from ppv._inputs.pymc.spans import Change, Span, View
 
 if TYPE_CHECKING:
     from ppv._inputs.pymc.extension import Extension

@@ -12,11 +12,6 @@ import numpy as np
 from pytensor.graph import ancestors
 
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import (
-    MATRICES,
-    SEQUENCES,
-    View,
-)
 from ppv._inputs.pymc.operations import (
     Tensor,
     constant,
@@ -27,6 +22,8 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.pieces import picked
 from ppv._inputs.pymc.shapes import MisfitError, declared_shape
+from ppv._inputs.pymc.spans import View
+from ppv._inputs.pymc.ties import MATRICES, SEQUENCES
 from ppv._messages import listing
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import pytensor
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import Change, Changes
+from ppv._inputs.pymc.changes import Changes
 from ppv._inputs.pymc.codes import Code, Trial, indices_of, traced
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
@@ -26,6 +26,7 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.shapes import declared_shape, out_of_range
+from ppv._inputs.pymc.spans import Change
 
 
 class Numbering:

@@ -7,7 +7,6 @@ if the unseen levels leave the fitted rows as they were, which is checked.
 from typing import TYPE_CHECKING
 
 from ppv._inputs.pymc.axes import Axis
-from ppv._inputs.pymc.changes import View
 from ppv._inputs.pymc.operations import (
     Tensor,
     is_distribution,
@@ -17,6 +16,7 @@ from ppv._inputs.pymc.operations import (
     operation,
     value_ancestors,
 )
+from ppv._inputs.pymc.spans import View
 
 if TYPE_CHECKING:
     from ppv._inputs.pymc.extension import Extension

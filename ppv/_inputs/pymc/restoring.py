@@ -11,11 +11,12 @@ from pymc.pytensorf import extract_obs_data
 from pytensor.compile import SharedVariable
 from pytensor.graph import ancestors
 
-from ppv._inputs.pymc.operations import uncopied, value_ancestors
+from ppv._inputs.pymc.operations import value_ancestors
+from ppv._inputs.pymc.records import holders_of, records_of, transposed
 from ppv._inputs.traces.trace import Trace
 from ppv._messages import listing
 
-DATA_GROUPS = ("observed_data", "constant_data")
+LABELLED_GROUPS = ("observed_data", "constant_data", "posterior")
 # Adding one of these to a trace also replaces its data groups, with the model's data of the time.
 OVERWRITING_GROUPS = ("posterior_predictive", "prior_predictive")
 CHECKED_DRAWS = 8
@@ -55,34 +56,26 @@ def _settable(model: pm.Model) -> list[Any]:
 
 def _restore(model: pm.Model, trace: Trace) -> list[str]:
     """Set the trace's data in `model`, and name those that could not be recovered."""
-    observed, constant = (trace.groups.get(name, xr.Dataset()) for name in DATA_GROUPS)
+    observed, *_ = groups = [trace.groups.get(name, xr.Dataset()) for name in LABELLED_GROUPS]
     for dim, length in model.dim_lengths.items():
-        holders = [
-            own for own in (observed, constant, trace.groups["posterior"]) if dim in own.dims
-        ]
-        if holders and isinstance(length, SharedVariable):
-            labels = None if model.coords[dim] is None else list(holders[0][dim].values)
-            model.set_dim(dim, holders[0].sizes[dim], labels)
+        stored = next((group[dim] for group in groups if dim in group.dims), None)
+        if stored is not None and isinstance(length, SharedVariable):
+            labels = None if model.coords[dim] is None else list(stored.values)
+            model.set_dim(dim, stored.size, labels)
 
-    recorded = {own: constant[own.name] for own in model.data_vars if own.name in constant}
-    # PyMC stores the data behind an outcome only as that outcome's values.
-    outcomes = [rv for rv in model.observed_RVs if rv.name in observed]
-    for rv in outcomes:
-        recorded.setdefault(uncopied(model.rvs_to_values[rv], ["Cast"]), observed[rv.name])
-    recovered = set()
-    for data in model.data_vars:
-        if data in recorded and isinstance(data, SharedVariable):
-            values = _in_order(model, recorded[data])
-            data.set_value(values.astype(data.dtype).reshape(values.shape if data.ndim else ()))
+    holders, recovered = holders_of(model), set()
+    for name, record in records_of(model, trace).items():
+        if isinstance(data := holders[name], SharedVariable):
+            data.set_value(record.values.astype(data.dtype))
             recovered.add(data)
 
     # Data that serve only to compute an outcome, as in log(y), are not needed once it is known.
     predictors = set().union(*(value_ancestors(rv) for rv in model.observed_RVs))
     unknown = [data for data in _settable(model) if data not in recovered]
-    for rv in outcomes:
+    for rv in (rv for rv in model.observed_RVs if rv.name in observed):
         behind = set(ancestors([model.rvs_to_values[rv]])).intersection(unknown) - predictors
         if behind:
-            _observe(model, rv, _in_order(model, observed[rv.name]), behind)
+            _observe(model, rv, transposed(model, observed[rv.name]).values, behind)
             recovered |= behind
     return [data.name for data in unknown if data not in recovered]
 
@@ -96,11 +89,6 @@ def _observe(model: pm.Model, rv: Any, values: Any, behind: set[Any]) -> None:
             data.set_value(np.resize(data.get_value(), values.shape))
     model.rvs_to_values[rv] = old.type.make_constant(values.astype(old.dtype))
     model.values_to_rvs[model.rvs_to_values[rv]] = model.values_to_rvs.pop(old)
-
-
-def _in_order(model: pm.Model, array: xr.DataArray) -> Any:
-    dims = model.named_vars_to_dims.get(array.name, ())
-    return (array.transpose(*dims) if set(dims) == set(array.dims) else array).values
 
 
 def _has_sampled_density(model: pm.Model, trace: Trace) -> bool | None:
@@ -125,7 +113,8 @@ def _has_sampled_density(model: pm.Model, trace: Trace) -> bool | None:
     density = pm.compile([model.rvs_to_values[rv] for rv in free], model.logp(), **options)
     found = []
     for place in places:
-        values = [_in_order(model, posterior[rv.name].isel(chain=0, draw=place)) for rv in free]
+        draw = posterior.isel(chain=0, draw=place)
+        values = [transposed(model, draw[rv.name]).values for rv in free]
         try:
             found.append(density(*unconstrain(*values)))
         except (AssertionError, IndexError, ValueError):
