@@ -10,13 +10,18 @@ from ppv import __version__
 COMMANDS = {
     "decompose": "split the predictive variance in one order",
     "scope": "list the decompositions in every order",
+    "shapley": "average each step's term over the orders",
+    "rank": "rank every parameter by its share when learned first and last",
+    "value": "find what information is worth for a choice among options",
 }
 EXAMPLES = """examples:
   ppv decompose trace.nc y --by tau mu
   ppv decompose draws.csv --mean mu --sd sigma --by a+b ...
   ppv decompose out_*.csv y_rep --by mu+tau
   ppv decompose models.csv --by scenario model --format csv
-  ppv scope trace.zarr y --by a b c --plot scope.png"""
+  ppv scope trace.zarr y --by a b c --plot scope.png
+  ppv rank draws.csv y
+  ppv value draws.csv usual_care new_drug --by efficacy cost_a+cost_b"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,14 +41,20 @@ def parser() -> Parser:
             nargs="+",
             metavar="FILE",
             help="a trace, a table of draws or of models, or Stan's file for each chain; then "
-            "the target, which is the variable that is predicted",
+            "the target, which is the variable that is predicted, or several columns",
         )
         add(
             "--by",
             nargs="+",
             metavar="STEP",
-            help="outermost first; a+b is one step, and ... is all the rest",
+            help="outermost first; a+b is one step, ... is all the rest, and each:DIM is one for "
+            "each label",
         )
+        if name in ("rank", "value"):
+            add("--options", metavar="DIM", help="the dimension that holds a decision's options")
+        if name == "rank":
+            add("--no-last", dest="last", action="store_false", help="skip the last shares")
+        add("--parameters", metavar="FILE", help="a second table, with the same draws' parameters")
         add("--mean", metavar="NAME", help="the outcome's mean given a draw, in place of a target")
         add("--sd", metavar="NAME", help="its standard deviation: a name or a number")
         add("--var", metavar="NAME", help="or its variance")

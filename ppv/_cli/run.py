@@ -8,35 +8,35 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-import xarray as xr
-
 import ppv
-from ppv._api.read import existing
-from ppv._inputs.traces.columns import holds_models
+from ppv._cli.opening import coords, files_and_target, name_or_number, open_data, step
 from ppv._results.writing import replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")
+FUNCTIONS = {"value": "decompose_value"}
+PLOTS = {"Scope": "plot_scope", "Ranking": "plot_ranking"}
 
 
 def run(arguments: argparse.Namespace) -> None:
-    files, target = _inputs(arguments.inputs)
-    _check_outputs(arguments, files)
-    data, names = _open(arguments, files, target)
+    files, target = files_and_target(arguments.inputs)
+    _check_outputs(arguments, [*files, *map(Path, filter(None, [arguments.parameters]))])
+    data, target = open_data(arguments, files, target)
+    own = {name: getattr(arguments, name) for name in ("options", "last") if name in arguments}
     with warnings.catch_warnings(action="ignore", category=ppv.ReliabilityWarning):
-        result = getattr(ppv, arguments.command)(
+        result = getattr(ppv, FUNCTIONS.get(arguments.command, arguments.command))(
             data,
             target,
-            arguments.by and [_step(text, names) for text in arguments.by],
+            arguments.by and [step(text, data) for text in arguments.by],
             mean=arguments.mean,
-            sd=_name_or_number(arguments.sd),
-            var=_name_or_number(arguments.var),
+            sd=name_or_number(arguments.sd),
+            var=name_or_number(arguments.var),
             weights=arguments.weights,
             independent=arguments.independent,
             group=arguments.group,
-            coords=_coords(arguments.coords, data) or None,
+            coords=coords(arguments.coords, data) or None,
             sample_dims=arguments.sample_dims,
             progressbar=sys.stderr.isatty(),
+            **own,
         )
     text = _render(result, arguments.format)
     # Neither file is replaced until both have been written.
@@ -61,16 +61,6 @@ def _print(text: str) -> None:
         raise
 
 
-def _inputs(words: list[str]) -> tuple[list[Path], str | None]:
-    """The leading arguments that are files, and the target if one follows them."""
-    last = Path(words[-1])
-    # A Stan model's executable, or a folder, may happen to have the target's name.
-    is_file = last.suffix and (last.exists() or last.suffix == Path(words[0]).suffix)
-    if len(words) == 1 or is_file:
-        return existing(words), None
-    return existing(words[:-1]), words[-1]
-
-
 def _check_outputs(arguments: argparse.Namespace, files: list[Path]) -> None:
     outputs = [Path(name) for name in (arguments.output, arguments.plot) if name]
     paths = [path.resolve() for path in (*files, *outputs)]
@@ -80,70 +70,6 @@ def _check_outputs(arguments: argparse.Namespace, files: list[Path]) -> None:
         raise ValueError(f"{folders[0]} is a folder. Name a file to write.")
     if arguments.plot and Path(arguments.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise ValueError(f"--plot {arguments.plot} must end in one of {', '.join(PLOT_SUFFIXES)}.")
-
-
-def _open(
-    arguments: argparse.Namespace, files: list[Path], target: str | None
-) -> tuple[Any, list[str]]:
-    """The data, and those of their names that a step could be mistaken for."""
-    steps = arguments.by or []
-    spreads = [_name_or_number(text) for text in (arguments.sd, arguments.var)]
-    named = [target, arguments.mean, *spreads, arguments.weights]
-    named += [part for step in steps for part in step.split("+")] + steps
-    named += [*(arguments.factors or ()), *(arguments.points or ())]
-    data = ppv.read(
-        files,
-        decimal=arguments.decimal,
-        encoding=arguments.encoding,
-        sheet=arguments.sheet,
-        # Without steps, the message that asks for them lists every candidate.
-        columns=[name for name in named if isinstance(name, str)] if steps or not target else None,
-        exact_labels=arguments.exact_labels,
-    )
-    asks_for_models = isinstance(data, pd.DataFrame) and not (target or arguments.mean)
-    if (arguments.factors or arguments.points) and not asks_for_models:
-        raise ValueError("--factors and --points apply only to a table of models. Leave them out.")
-    if isinstance(data, xr.DataTree):
-        return data, [str(name) for node in data.subtree for name in node.data_vars]
-    names = [str(name) for name in data]
-    if not asks_for_models:
-        return data, names
-    if not holds_models(names):
-        raise ValueError(
-            f"Name the target, or give --mean. If {files[0]} is a table of models, it needs the "
-            f"columns mean, variance (or sd) and weight; it has {', '.join(names[:12])}."
-        )
-    return ppv.average(data, arguments.factors, points=arguments.points), names
-
-
-def _step(text: str, names: list[str]) -> Any:
-    return (
-        text if text in names else tuple(... if part == "..." else part for part in text.split("+"))
-    )
-
-
-def _name_or_number(text: str | None) -> str | float | None:
-    try:
-        return text and float(text)
-    except ValueError:
-        return text
-
-
-def _coords(pairs: list[str], data: Any) -> dict[str, list[Any]]:
-    """Labels arrive as text, and take the type that they have in the data."""
-    chosen: dict[str, list[Any]] = {}
-    for pair in pairs:
-        dim, equals, text = pair.partition("=")
-        if not equals:
-            raise ValueError(f"--coords takes DIM=LABEL; got {pair!r}.")
-        nodes = data.subtree if isinstance(data, xr.DataTree) else ()
-        textual = any(node[dim].dtype.kind in "OU" for node in nodes if dim in node.coords)
-        number = None if textual else _name_or_number(text)
-        label = (
-            (int(number) if number.is_integer() else number) if isinstance(number, float) else text
-        )
-        chosen.setdefault(dim, []).append(label)
-    return chosen
 
 
 def _render(result: Any, style: str) -> str:
@@ -167,7 +93,7 @@ def _inert(cell: object) -> object:
 
 
 def _plot(result: Any, path: Path) -> None:
-    plot = ppv.plot_scope if isinstance(result, ppv.Scope) else ppv.plot_decomposition
+    plot = getattr(ppv, PLOTS.get(type(result).__name__, "plot_decomposition"))
     if path.suffix.lower() == ".html":
         plot(result, backend="plotly").get_viz("figure").write_html(path)
     else:

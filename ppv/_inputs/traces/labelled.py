@@ -1,13 +1,13 @@
 """The steps for labels and single elements, in a trace without its model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import permutations
 
 import numpy as np
 import xarray as xr
 
 from ppv._core.estimate import Array
-from ppv._inputs.elements import Catalogue, along, by_label, labelling, singly
+from ppv._inputs.elements import Catalogue, along, by_label, holding, labelling, singly
 from ppv._inputs.steps import Each, Step, Steps
 from ppv._inputs.traces.draws import Draws
 from ppv._inputs.traces.remainder import ROUNDING, SCREEN, remaining
@@ -16,12 +16,14 @@ from ppv._inputs.traces.trace import Trace
 from ppv._messages import listing
 
 
-def expanded(steps: Steps, trace: Trace, target: Target, sample_dims: object) -> Steps:
-    """The steps, with each `Each` replaced by those that it stands for."""
-    named = steps.merged().variables
+def expanded(
+    steps: Steps, trace: Trace, target: Target, sample_dims: str | Sequence[str] | None
+) -> tuple[Steps, list[str]]:
+    """The steps, with each `Each` replaced by those that it stands for; and notes on that."""
+    named, everywhere, notes = steps.merged().variables, trace.names(*target.search), []
 
     def expand(each: Each, name: str) -> list[Step]:
-        sample = Draws(target.mean, sample_dims)  # type: ignore[arg-type]
+        sample = Draws(target.mean, sample_dims)
         if each.var_names is None:
             arrays = remaining(trace, target, named)
         else:
@@ -30,13 +32,17 @@ def expanded(steps: Steps, trace: Trace, target: Target, sample_dims: object) ->
         arrays = {own: array for own, array in arrays.items() if sample.draw_dims(array)}
         catalogue = {own: labelling(a, sample.point_dims(a), trace) for own, a in arrays.items()}
         if each.dim is None:
-            return singly({n: own for n, own in catalogue.items() if not _numbers_rows(arrays[n])})
+            if counters := [own for own, array in arrays.items() if _numbers_rows(array)]:
+                notes.append(
+                    f"Left out, as they only number or name the rows: {listing(counters)}."
+                )
+            return singly({own: catalogue[own] for own in catalogue if own not in counters})
         if each.var_names is None:
             _check_no_twins(each, along(each, catalogue), catalogue, arrays, sample)
         return by_label(each, catalogue, name)
 
-    everywhere = trace.names(*target.search)
-    return steps.expanded(expand)
+    found = steps.expanded(expand)
+    return found, notes + holding(found)
 
 
 def _numbers_rows(array: xr.DataArray) -> bool:

@@ -11,7 +11,6 @@ from ppv._conditioning.variables import Variable, classify
 from ppv._core.blocks import NO_EFFECTS, Block, Effects
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import read_contrast
-from ppv._inputs.elements import holding
 from ppv._inputs.options import with_options
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
@@ -39,7 +38,8 @@ class TraceSource(DrawSource):
         if request.form is Form.PROBABILITIES:
             target = with_classes(target, request)
         asked = _steps(trace, target, request)
-        self.request, self.steps = request, expanded(asked, trace, target, request.sample_dims)
+        self.request = request
+        self.steps, self.step_notes = expanded(asked, trace, target, request.sample_dims)
         self.everything = everything = self.steps.merged()
         self.is_complete = everything.rest or asked.singly
         self.named = {n: trace.find(n, target.search, "`by`")[0] for n in self.steps.named}
@@ -102,7 +102,7 @@ class TraceSource(DrawSource):
 
     def _description(self) -> Description:
         target, contrast, everything = self.target, self.contrast, self.everything
-        notes = [target.describe(self.sample.size), *self.sample.notes, *holding(self.steps)]
+        notes = [target.describe(self.sample.size), *self.sample.notes, *self.step_notes]
         if self.simulated and everything.rest:
             notes.append(f"`...` stands for {listing(self.rest)}.")
         elif everything.rest and not target.is_given_draw:
