@@ -7,6 +7,7 @@ from ._api.decompose import decompose
 from ._api.each import each
 from ._api.entropy import decompose_entropy
 from ._api.levels import levels
+from ._api.partition import partition
 from ._api.rank import rank
 from ._api.read import read
 from ._api.scope import scope, shapley
@@ -18,10 +19,12 @@ from ._messages import ReliabilityWarning
 from ._plots.averages import plot_inclusion, plot_weights
 from ._plots.band import plot_band
 from ._plots.counts import plot_learning, plot_mixing, plot_predictive
+from ._plots.partition import plot_partition
 from ._plots.ranking import plot_ranking
 from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
 from ._results.decomposition import CovarianceDecomposition, Decomposition, EntropyDecomposition
+from ._results.partition import Partition
 from ._results.ranking import Ranking
 from ._results.scope import Scope
 from ._results.value import ValueDecomposition
@@ -32,6 +35,7 @@ __all__ = [
     "Decomposition",
     "EntropyDecomposition",
     "ModelAverage",
+    "Partition",
     "Ranking",
     "ReliabilityWarning",
     "Scope",
@@ -47,12 +51,14 @@ __all__ = [
     "each",
     "levels",
     "models",
+    "partition",
     "plot_band",
     "plot_compare",
     "plot_decomposition",
     "plot_inclusion",
     "plot_learning",
     "plot_mixing",
+    "plot_partition",
     "plot_predictive",
     "plot_ranking",
     "plot_scope",

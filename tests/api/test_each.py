@@ -101,6 +101,17 @@ def test_marketing_mix(var_names, rng):
     assert max(result.share_mcse.max(), total.share_mcse.max()) < 0.025
 
 
+def test_labels_outlast_new_data(rng):
+    with pm.Model(coords={"channel": CHANNELS}) as model:
+        spend = pm.Data("spend", np.ones((2, 3)), dims=("week", "channel"))
+        pm.Normal("y", spend @ pm.Normal("b", dims="channel"), observed=[0, 0], dims="week")
+    data = draws(b=(["channel"], rng.normal(size=(N, 3)))).assign_coords(channel=CHANNELS)
+    result = ppv.decompose(
+        data, model=model, by=ppv.each("channel"), new_data={"spend": [[3, 2, 1]]}
+    )
+    assert_terms(result.sel(week=0), named("channel", CHANNELS, [9, 4, 1], residual=1))
+
+
 def test_fitted_and_new_regions_in_a_total(rng):
     with pm.Model(coords={"region": ["n", "s"]}) as model:
         u = pm.Normal("u", pm.Normal("mu"), 2, dims="region")

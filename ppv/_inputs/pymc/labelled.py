@@ -79,8 +79,11 @@ class Labelled:
     def _asked(self, name: str) -> Labelling:
         prediction, variable = self.prediction, self.graph.variables[name]
         [value] = prediction.parameters.evaluate([prediction.value(variable)])
-        changed = prediction.model.extension.changed(variable)
-        labels = {place: change.labels for place, (_, change) in changed.items()}
+        labels = {}
+        for place, (_, change) in prediction.model.extension.changed(variable).items():
+            fitted = prediction.parameters.fitted.labels.get(self._dims(name)[place])
+            is_new = change.unseen_count
+            labels[place] = change.labels if fitted is None or is_new else fitted[change.places]
         return self._labelling(name, value.shape, labels)
 
     def _labelling(self, name: str, shape: tuple[int, ...], new: Mapping[int, object]) -> Labelling:
