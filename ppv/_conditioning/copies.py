@@ -1,4 +1,4 @@
-"""Draws that recur in several folds, as after resampling. Leaving out a fold keeps them in."""
+"""Draws that recur in several batches, as after resampling. Leaving out a fold keeps them in."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from ppv._conditioning.features import Features
-from ppv._core.estimate import BATCHES_PER_FOLD, FOLDS, Array
+from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array
 from ppv._core.layout import Layout
 
 # Fewer distinct values than one in this many draws are levels of a factor, and not copies.
 MAX_COPIES = 20
-# Copies in other folds that are rarer than this hide next to nothing.
+# Copies in other batches that are rarer than this hide next to nothing.
 RARE = 0.03
 
 
@@ -22,25 +22,27 @@ class Copies:
         self.folds: Array = layout.batch // BATCHES_PER_FOLD
         self.members: Sequence[slice | Array] = layout.folds
         self.adders: list[sparse.csr_array] = []
-        if not features.continuous:
+        # A copy repeats in every column, so one column without repeats rules them out.
+        if not features.continuous or np.diff(np.sort(features.columns[0])).all():
             return
-        mixing = np.random.default_rng(0).normal(size=features.width)
-        keys = sum(weight * row for weight, row in zip(mixing, features.numbers, strict=True))
+        mixing = np.random.default_rng(0).normal(size=len(features.columns))
+        pairs = zip(mixing, features.numbers, strict=False)
+        keys = sum((weight * row for weight, row in pairs), features.joint.astype(float))
         _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-        if layout.size / MAX_COPIES < len(first) < layout.size:
-            by_fold = np.unique(groups * FOLDS + self.folds, return_inverse=True)[1]
-            if groups.max() < (1 - RARE) * by_fold.max():
-                ones, rows = np.ones(layout.size), np.arange(layout.size)
-                self.adders = [sparse.csr_array((ones, (g, rows))) for g in (groups, by_fold)]
-                self.folds = np.argsort(np.argsort(first))[groups] * FOLDS // len(first)
-                self.members = [np.flatnonzero(self.folds == fold) for fold in range(FOLDS)]
+        # A value that very many draws share is an atom, such as a zero, and those are not copies.
+        atoms = np.bincount(groups)[groups] > MAX_COPIES * layout.size / len(first)
+        origins = np.where(atoms, np.arange(layout.size), first[groups])
+        groups = np.unique(origins, return_inverse=True)[1]
+        by_batch = np.unique(groups * BATCHES + layout.batch, return_inverse=True)[1]
+        if layout.size / MAX_COPIES < len(first) and groups.max() < (1 - RARE) * by_batch.max():
+            ones, rows = np.ones(layout.size), np.arange(layout.size)
+            self.adders = [sparse.csr_array((ones, (g, rows))) for g in (groups, by_batch)]
+            self.folds = groups * FOLDS // (groups.max() + 1)
+            self.members = [np.flatnonzero(self.folds == fold) for fold in range(FOLDS)]
 
-    def factor(self, targets: Array) -> Array:
-        """For each point, how much more a projection overfits than leaving out folds shows."""
+    def unseen(self, terms: Array) -> Array:
+        """The variance that copies add to each sum of (point, draw) `terms`, and batches miss."""
         if not self.adders:
-            return np.ones(targets.shape[1])
-        overall, by_fold = (np.square(adder @ targets).sum(axis=0) for adder in self.adders)
-        # Folds are compared with each other, so what they share is taken off what they show.
-        seen = (FOLDS * by_fold - overall) / (FOLDS - 1)
-        floor = overall / MAX_COPIES + np.finfo(float).tiny
-        return np.maximum(overall / np.maximum(seen, floor), 1)
+            return np.zeros(len(terms))
+        overall, by_batch = (np.square(adder @ terms.T).sum(axis=0) for adder in self.adders)
+        return np.maximum(overall - by_batch, 0)

@@ -1,5 +1,7 @@
 """The one rule by which a feature is accepted, or structure is said to remain."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import chdtri
 
@@ -9,6 +11,10 @@ from ppv._core.estimate import Array
 FALSE_ALARM = 0.01
 # A share of the variance below this changes no conclusion.
 IMMATERIAL = 1e-3
+# The learners are slow, so they are not called for less than this share.
+WORTH_LEARNING = 5 * IMMATERIAL
+# Where nothing else speaks of misfit, a probe must stand out as the best of this many.
+CLEAR = 100
 # Noise exceeds this many errors about once in fifteen times.
 MARGIN = 1.5
 
@@ -27,16 +33,25 @@ def squared_scores(rows: Array, residual: Array) -> Array:
     return np.square(rows @ residual) / (noise + np.finfo(noise.dtype).tiny)
 
 
-def inflation(rows: Array, residual: Array, starts: Array) -> float:
-    """How much autocorrelation widens the variance of Σ f r, from batches at these `starts`."""
-    products = rows * residual
-    batched = np.add.reduceat(products, starts, axis=1)
-    return max(float(np.square(batched).sum() / np.square(products).sum()), 1.0)
+def inflation(rows: Array, residuals: Array, batches: Sequence[slice]) -> Array:
+    """How much autocorrelation widens the variance of Σ f r, for each point's residuals."""
+    batched = sum(np.square(residuals[:, own] @ rows[:, own].T).sum(axis=1) for own in batches)
+    plain = np.square(residuals) @ np.einsum("fn,fn->n", rows, rows)
+    return np.maximum(batched / (plain + np.finfo(float).tiny), 1)
 
 
-def beyond_chance(estimate: Array, error: Array, tried: float) -> Array:
+def beyond_chance(estimate: Array, error: Array, tried: float | Array) -> Array:
     """`estimate` where it is positive and passes the bar, and otherwise zero."""
-    return np.where(estimate > np.sqrt(bar(1, tried)) * error, estimate, 0)
+    return np.where(estimate > np.sqrt(chdtri(1, FALSE_ALARM / tried)) * error, estimate, 0)
+
+
+def standing_out(powers: Array, noise: Array, size: int) -> tuple[Array, Array]:
+    """The variance that the best of many features explains, if it passes the bar, without error.
+
+    `powers` has shape (feature, point). In pure noise it is `noise` times a chi-square of `size`.
+    """
+    seen = (powers * (powers > bar(size, CLEAR * len(powers)) * noise)).max(axis=0)
+    return seen, np.zeros_like(seen)
 
 
 def hinted(estimate: Array, error: Array) -> Array:

@@ -6,9 +6,9 @@ tails; polynomials of the ranks follow any shape in the bulk, whatever the tails
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 from scipy.special import ndtri
 
 from ppv._conditioning.grouping import lone_weight
@@ -24,6 +24,8 @@ MAX_LINEAR = 2000
 DRAWS_PER_PARAMETER = 3
 # Past this many numbers, curves in each are too many to keep.
 MAX_CURVED = 256
+# Curves in all the variables are about this many. Each has at least two, and at most eight.
+CURVES = 160
 # Up to this many levels, indicators follow any curve as cheaply as polynomials would.
 FEW_LEVELS = 8
 # A variable that correlates less than this with its normal scores enters as both.
@@ -32,8 +34,9 @@ MIN_NORMALITY = 0.9
 
 def standardise(rows: Array) -> Array:
     centred = rows - rows.mean(axis=-1, keepdims=True)
-    scale = np.sqrt(np.square(centred).mean(axis=-1, keepdims=True))
-    return centred / np.where(scale > 0, scale, 1)
+    scale = np.sqrt(np.vecdot(centred, centred)[..., None] / rows.shape[-1])
+    centred /= np.where(scale > 0, scale, 1)
+    return centred
 
 
 def ranks(row: Array) -> Array:
@@ -44,7 +47,18 @@ def ranks(row: Array) -> Array:
 
 def legendre(scaled_ranks: Array, degree: int) -> Array:
     """Polynomials of degree 0 to `degree`, along a new first axis."""
-    return np.moveaxis(legvander(scaled_ranks, degree), -1, 0)
+    rows = np.ones((degree + 1, *scaled_ranks.shape), dtype=scaled_ranks.dtype)
+    for k in range(degree):
+        np.multiply(scaled_ranks, rows[k], out=rows[k + 1])
+        rows[k + 1] += (rows[k + 1] - rows[max(k - 1, 0)]) * (k / (k + 1))
+    return rows
+
+
+def curves_in(numbers: Array, scaled_ranks: Array) -> list[Array]:
+    """Families of standardised curves: the square, a V, and polynomials of the ranks."""
+    scaled_ranks = scaled_ranks.astype("f4")
+    polynomials = legendre(scaled_ranks, int(np.clip(CURVES // len(scaled_ranks), 2, 8)))[1:]
+    return [standardise(rows) for rows in (np.square(numbers), np.abs(scaled_ranks), *polynomials)]
 
 
 class Features:
@@ -74,7 +88,7 @@ class Features:
             [np.empty((0, self.size), dtype=bool), *(_one_hot(f.codes, each) for f in factors)]
         )
         self.cells, self.thin = self.levels, False
-        joint = cells(factors, self.size)
+        self.joint = joint = cells(factors, self.size)
         if _too_thin(joint, room, layout):
             # A regression on measurements does not need their cells.
             labels = [f for f in factors if as_labels or not _exceeds(f, FEW_LEVELS)]
@@ -87,11 +101,6 @@ class Features:
         """The ranks of each column, or of none if there are too many."""
         columns = self.columns if len(self.columns) <= MAX_CURVED else []
         return np.reshape([ranks(column) for column in columns], (-1, self.size))
-
-    @property
-    def places(self) -> Array:
-        """Coordinates in which close draws are alike. Levels lie as far apart as ranks can."""
-        return np.vstack([self.ranks, 2 * self.levels])
 
     @cached_property
     def scores(self) -> list[Array]:
@@ -118,6 +127,43 @@ class Features:
         return self.write_numbers(np.empty((self.width, self.size), dtype="f4"))
 
     @cached_property
+    def families(self) -> list[Array]:
+        """Standardised factors of a kind: the numbers, each curve in them, and the `others`."""
+        curves = curves_in(self.numbers, self.ranks) if len(self.ranks) else []
+        return [self.numbers, *curves, *self.others]
+
+    def attention(self, pulls: Array) -> Array:
+        """The highest z² of any curve in each number, with shape (pull, number).
+
+        A few numbers are taken at a time, and squashed for want of ranks, so any width will do.
+        """
+        found, noise = [], np.vecdot(pulls, pulls) + np.finfo("f4").tiny
+        for rows in runs(self.width, fitting(self.size, CHUNK_SIZE // 4)):
+            curves = standardise(legendre(np.tanh(self.numbers[rows] / 2), 6)[1:])
+            found.append(np.square(curves @ pulls.T).max(axis=0) / noise)
+        return np.vstack(found).T
+
+    @cached_property
+    def others(self) -> list[Array]:
+        """The extremes, and the indicators of cells and of levels."""
+        indicators = [self.cells] + [self.levels] * (self.levels is not self.cells)
+        return [
+            standardise(rows.astype("f4")) for rows in (self.extremes, *indicators) if len(rows)
+        ]
+
+    @property
+    def sums(self) -> Array:
+        """Weights on the standardised columns that add up all of them, and each of a few blocks.
+
+        All of them are added both as they came and standardised.
+        """
+        scales = np.array([column.std() for column in self.columns])
+        edges = np.cumsum([0, *map(len, self.blocks)])[:5]
+        places = np.arange(len(scales))
+        blocks = [scales * (a <= places) * (places < b) for a, b in pairwise(edges) if b - a > 2]
+        return np.unique([np.ones(len(scales)), *(w / w.max() for w in (scales, *blocks))], axis=0)
+
+    @property
     def extremes(self) -> Array:
         """The two least, middle, two greatest and length of each block, and of all together.
 

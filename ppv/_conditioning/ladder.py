@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import combinations, combinations_with_replacement
 from math import comb
 
@@ -22,27 +22,31 @@ DRAWS_PER_FEATURE = 10
 class Ladder:
     """A weighted orthonormal basis, whose first `sizes[k]` rows are the k-th model.
 
-    The first model is linear, or only a constant if the variables are `too_wide`. Models on
-    fewer than `smooth` rows have shown that richer ones add nothing.
+    The first model is linear, or only a constant if the variables are `too_wide`. Each has a
+    polynomial's `degrees[k]`.
     """
 
     basis: Array
     sizes: list[int]
     too_wide: bool
-    smooth: int
+    degrees: list[int]
+
+    def size_within(self, degree: int) -> int:
+        """The size of the last model before any goes beyond this `degree`."""
+        return self.sizes[np.searchsorted(np.maximum.accumulate(self.degrees), degree, "right") - 1]
 
 
 def build_ladder(features: Features, layout: Layout) -> Ladder:
-    budget = room = min(MAX_SIZE, int(layout.effective_size / DRAWS_PER_FEATURE))
+    room = min(MAX_SIZE, int(layout.effective_size / DRAWS_PER_FEATURE))
     rungs = []
-    for count, build in _rungs(features):
+    for degree, count, build in _rungs(features):
         if 0 < count <= room:
             room -= count
-            rungs.append((count, build))
+            rungs.append((degree, count, build))
 
     cells, linear = len(features.cells), len(features.cells) + features.width
     sketch = _sketch(features) if linear > features.linear_limit else None
-    counts = [1 + (linear if sketch is None else len(sketch)), *(count for count, _ in rungs)]
+    counts = [1 + (linear if sketch is None else len(sketch)), *(count for _, count, _ in rungs)]
     rows = np.empty((sum(counts), layout.size))
     first, *later = np.split(rows, np.cumsum(counts)[:-1])
     first[0] = 1
@@ -51,18 +55,15 @@ def build_ladder(features: Features, layout: Layout) -> Ladder:
         features.write_numbers(first[1 + cells :])
     else:
         first[1:] = sketch
-    for stage, (_, build) in zip(later, rungs, strict=True):
+    for stage, (*_, build) in zip(later, rungs, strict=True):
         stage[:] = build()
     rows *= layout.root_weights
     basis, sizes = nest(rows, counts)
 
-    # Only in one or two dimensions does the ladder reach every interaction.
-    smooth, width = 0, len(features.columns)
-    if width <= 2 and not cells:
-        smooth = sizes[-2:][0]
-    elif width == 1 and not features.thin and 12 * (cells + 1) <= budget:
-        smooth = sizes[0] + 6 * (cells + 1)
-    return Ladder(basis, sizes, sketch is not None and not len(sketch), smooth)
+    degrees = [0, *(degree for degree, *_ in rungs)]
+    kept = np.unique(sizes, return_index=True)[1]
+    too_wide = sketch is not None and not len(sketch)
+    return Ladder(basis, [sizes[k] for k in kept], too_wide, [degrees[k] for k in kept])
 
 
 def _sketch(features: Features) -> Array:
@@ -78,8 +79,8 @@ def _sketch(features: Features) -> Array:
     return sketch if np.linalg.matrix_rank(sketch @ sketch.T, hermitian=True) < size else sketch[:0]
 
 
-def _rungs(features: Features) -> Iterator[tuple[int, Callable[[], Array]]]:
-    """The size of each addition and how to build it, roughly in order of total degree."""
+def _rungs(features: Features) -> Iterator[tuple[int, int, Callable[[], Array]]]:
+    """The degree and size of each addition, and how to build it."""
     numbers, width, groups = features.width, len(features.ranks), len(features.cells)
     pairs = comb(width, 2)
 
@@ -87,28 +88,29 @@ def _rungs(features: Features) -> Iterator[tuple[int, Callable[[], Array]]]:
         factors = choose(features.numbers.astype(float), degree)
         return np.stack([np.prod(rows, axis=0) for rows in factors])
 
+    @cache
+    def table() -> Array:
+        return legendre(features.ranks, 22 if width <= 2 else 10 if 10 * width <= MAX_SIZE else 4)
+
     def additive(low: int, high: int) -> Array:
-        return legendre(features.ranks, high)[low:].reshape(-1, features.size)
+        return table()[low : high + 1].reshape(-1, features.size)
 
     def by_cell(rows: Array) -> Array:
         return (features.cells[:, None] * rows).reshape(-1, features.size)
 
-    yield numbers, lambda: np.square(features.numbers, dtype=float)
-    yield groups * numbers, lambda: by_cell(features.numbers)
-    yield comb(numbers, 2), partial(products, combinations, 2)
-    yield 4 * width, partial(additive, 1, 4)
-    yield comb(numbers + 2, 3), partial(products, combinations_with_replacement, 3)
-    yield 4 * groups * width, lambda: by_cell(additive(1, 4))
-    yield 6 * pairs, partial(_tensor, features.ranks, 2, 4)
-    yield 6 * width, partial(additive, 5, 10)
-    yield 15 * pairs, partial(_tensor, features.ranks, 5, 7)
-    yield 6 * groups * width, lambda: by_cell(additive(5, 10))
+    yield 2, numbers, lambda: np.square(features.numbers, dtype=float)
+    yield 2, groups * numbers, lambda: by_cell(features.numbers)
+    yield 2, comb(numbers, 2), partial(products, combinations, 2)
+    yield 3, 4 * width, partial(additive, 1, 4)
+    yield 3, comb(numbers + 2, 3), partial(products, combinations_with_replacement, 3)
+    yield 3, 4 * groups * width, lambda: by_cell(additive(1, 4))
+    yield 4, 6 * pairs, partial(_tensor, features.ranks, 2, 4)
+    yield 7, 6 * width, partial(additive, 5, 10)
+    yield 7, 15 * pairs, partial(_tensor, features.ranks, 5, 7)
+    yield 7, 6 * groups * width, lambda: by_cell(additive(5, 10))
     if width <= 2:
-        yield 12 * width, partial(additive, 11, 22)
-        yield 34 * pairs, partial(_tensor, features.ranks, 8, 11)
-    if width == 1:
-        yield 18, partial(additive, 23, 40)
-        yield 40, partial(additive, 41, 80)
+        yield 22, 12 * width, partial(additive, 11, 22)
+        yield 11, 34 * pairs, partial(_tensor, features.ranks, 8, 11)
 
 
 def _tensor(ranks: Array, low: int, high: int) -> Array:

@@ -1,112 +1,222 @@
-"""Fits that are repeated without each fold, search and all, and their best average.
+"""Fits to one point that are repeated without each fold, search and all, and their best average.
 
-A fit is a pair of rows: its values from all the draws, and with each draw's own fold left out.
+A learner gives its values at every draw, with a row for each fold that it left out.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import scipy
 
-from ppv._conditioning.envelopes import fit_envelopes
-from ppv._conditioning.evidence import bar
-from ppv._conditioning.features import standardise
+from ppv._conditioning.evidence import CLEAR, IMMATERIAL, WORTH_LEARNING, bar, beyond_chance, hinted
+from ppv._conditioning.features import MAX_CURVED, curves_in, ranks, standardise
 from ppv._conditioning.logarithm import exponentiate, is_skewed, logarithm
-from ppv._conditioning.network import FEW_DIRECTIONS, FEW_INPUTS, fit_networks
-from ppv._conditioning.proposals import Dictionary
-from ppv._conditioning.pursuit import fit_linear, pursue
+from ppv._conditioning.network import NETWORKS, fit_network
+from ppv._conditioning.probes import Probes, spread
+from ppv._conditioning.projection import Projection
+from ppv._conditioning.proposals import LEADERS
+from ppv._conditioning.pursuit import pursue
+from ppv._conditioning.residuals import Residuals
+from ppv._conditioning.waves import strongest_waves
 from ppv._core.estimate import FOLDS, Array
 
+# Measured on the design problems: a fit's bias is about these fractions of what its search costs
+# out of fold, and of what it gained over the shared fit.
+OF_SEARCH, OF_GAIN = 0.35, 0.02
+# A sparse model is not simple if it passed more tests than this.
+MAX_ACCEPTED = 6
+# A fit that may have missed more than this share has not settled its term.
+MAX_MISSED = 0.03
 # A network's cost grows with its inputs, and its gain does not.
-MAX_INPUTS = 64
+MAX_INPUTS = 32
 # A combination of correlated inputs with less variance than this is an input of its own.
 SLIGHT = 0.1
 
 
 @dataclass(frozen=True)
 class Task:
-    """One point's standardised `target`, and what a learner needs to know about the draws.
+    """One point's standardised `target`, and what the `shared` fit leaves of it.
 
-    `design` holds the terms to start from. Repeats of a draw hide overfitting by the factor
-    `copies`, and with autocorrelation they widen the variance of a score by `inflation`. All the
-    draws are worth `size` independent ones.
+    The first `linear` rows of the `projection` are the linear terms. `parts` are standardised
+    features from a model's graph. Repeats and autocorrelation widen a score's variance by
+    `inflation`.
     """
 
-    dictionary: Dictionary
-    design: Array
+    probes: Probes
+    projection: Projection
+    linear: int
     target: Array
-    weights: Array
-    folds: Array
-    copies: float
+    shared: Residuals
+    parts: Array
     inflation: float
-    size: float
+
+    @cached_property
+    def roots(self) -> Array:
+        return self.probes.layout.root_weights.astype("f4")
+
+    @cached_property
+    def seen(self) -> Array:
+        """Ones for the draws outside each fold."""
+        return (self.probes.copies.folds != np.arange(FOLDS)[:, None]).astype("f4")
 
     @property
-    def training(self) -> Array:
-        """The weights without each fold in turn, and then with all."""
-        return self.weights * (self.folds != np.arange(FOLDS + 1)[:, None])
+    def size(self) -> float:
+        """What the draws outside a fold are worth in independent ones."""
+        return self.probes.layout.effective_size / self.inflation * (1 - 1 / FOLDS)
 
-    def with_features(self, rows: Array) -> "Task":
-        """Start from these standardised `rows` too, and offer them as factors."""
-        if not len(rows):
-            return self
-        dictionary = replace(self.dictionary, families=[*self.dictionary.families, rows])
-        return replace(self, design=np.vstack([self.design, rows]), dictionary=dictionary)
+    @cached_property
+    def notable(self) -> list[Array]:
+        """For each fold, the numbers that move the target, its residual, or their sizes.
 
-    def pair(self, predictions: Array) -> Array:
-        """A fit, from predictions for each row of `training`. None may leave the target's range."""
-        outside = predictions[self.folds, np.arange(len(self.folds))]
-        return np.clip([predictions[-1], outside], self.target.min(), self.target.max())
+        Where the numbers are few, all of them count.
+        """
+        features = self.probes.features
+        if features.width <= MAX_INPUTS:
+            return [np.arange(features.width)] * FOLDS
+        weights = self.seen * np.square(self.roots)
+        weights /= weights.sum(axis=1, keepdims=True)
+        values = np.stack([self.target, self.shared.inside / self.roots], dtype="f4")
+        pulls = values[:, None] * weights
+        pulls = np.vstack([*pulls, *spread(pulls, weights)])
+        scores = features.attention(pulls).reshape(4, FOLDS, -1).max(axis=0) / self.inflation
+        counts = (scores > bar(1, features.width)).sum(axis=1).clip(LEADERS, MAX_INPUTS)
+        return [np.argsort(-own)[:count] for own, count in zip(scores, counts, strict=True)]
+
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether the numbers that are not notable have a linear effect between them."""
+        pull = self.target * np.square(self.roots)
+        moves = np.delete(self.probes.features.numbers @ pull, np.concatenate(self.notable))
+        return bool(
+            len(moves) and moves @ moves > bar(len(moves), 1) * (pull @ pull) * self.inflation
+        )
+
+    def residuals(self, fits: Array) -> Array:
+        """Inside and outside. The mean of the folds' fits stands for a fit to all the draws."""
+        fits = fits.clip(self.target.min(), self.target.max())
+        outside = fits[self.probes.copies.folds, np.arange(len(self.target))]
+        return (self.target - np.stack([fits.mean(axis=0), outside])) * self.roots
+
+    def probe(self, fit: Residuals) -> tuple[Array, Array]:
+        targets = (self.target * self.roots)[None]
+        alone = Residuals.of(fit.inside[None], fit.outside[None])
+        return self.probes.run(targets, alone, np.array([self.inflation]))
 
 
-def learn(task: Task, attention: Array) -> Iterator[Array]:
-    """The fit of each learner."""
-    yield task.pair(sparse_fits(task, task.target))
-    if len(task.dictionary.extremes):
-        # Under a link, one of them may be of no use without the others.
-        yield task.pair(sparse_fits(task.with_features(task.dictionary.extremes), task.target))
-    if is_skewed(task.target, task.weights):
-        logs, scale = logarithm(task.target, task.weights)
-        fits = zip(sparse_fits(task, logs) * scale, task.training, strict=True)
-        yield task.pair(np.vstack([exponentiate(m[None], task.target, w) for m, w in fits]))
-    inputs = network_inputs(task, attention)
-    for prior in (FEW_DIRECTIONS, FEW_INPUTS):
-        yield task.pair(fit_networks(inputs, task.target, task.training, prior, task.size))
-    yield task.pair(fit_envelopes(inputs, task.target, task.training, task.size))
+def learn(task: Task) -> Residuals:
+    """Improve on the shared fit. The networks are spared if a simple sparse model is cleared."""
+    shared, learned = task.shared, []
+    candidates = [np.stack([shared.inside, shared.outside])]
+    for fits, accepted in _sparse_models(task):
+        candidates.append(task.residuals(fits))
+        learned.append(fits)
+        fit = Residuals.of(*candidates[-1])
+        if fit.loss < WORTH_LEARNING:
+            return replace(fit, missed=fit.loss)
+        if accepted <= MAX_ACCEPTED and fit.loss < shared.loss + IMMATERIAL:
+            seen, errors = task.probe(fit)
+            if beyond_chance(seen, errors, LEADERS).max() < WORTH_LEARNING:
+                # Each test passed stands for a feature that may have just passed, or just failed.
+                price = accepted * bar(1, CLEAR) * fit.left / task.size
+                return replace(fit, missed=OF_SEARCH * price + hinted(seen, errors).max())
+
+    before = min(Residuals.of(*pair).loss for pair in candidates[1:])
+    inputs = [_inputs(task, fold, learned[-1][fold]) for fold in range(FOLDS)]
+    weights = task.seen * task.probes.layout.weights
+    for network in NETWORKS:
+        rows = [
+            fit_network(network, inputs[fold], task.target, weights[fold], task.size, fold)
+            for fold in range(FOLDS)
+        ]
+        learned.append(np.stack(rows))
+        candidates.append(task.residuals(learned[-1]))
+        if Residuals.of(*candidates[-1]).loss < WORTH_LEARNING:
+            break
+    for fits in learned:
+        candidates.append(
+            task.residuals(np.stack(list(map(linked, fits, weights, [task.target] * FOLDS))))
+        )
+    fit = Residuals.of(*stack(np.stack(candidates)))
+    if fit.loss < WORTH_LEARNING:
+        return replace(fit, missed=fit.loss)
+    # What the linear terms overfit is corrected without bias, and says nothing of a miss.
+    gap = fit.loss - fit.left
+    price = max(gap - task.linear / task.size * fit.left, gap / 2)
+    missed = np.hypot(OF_SEARCH * price, OF_GAIN * (shared.loss - fit.loss))
+    seen, errors = task.probe(fit)
+    unsettled = missed + beyond_chance(seen, errors, CLEAR).max() > MAX_MISSED
+    # What no sparse model found may go on in the numbers that the networks did not see.
+    unsettled |= task.is_dense and fit.loss < before - MAX_MISSED / 2
+    return replace(fit, missed=missed + hinted(seen, errors).max(), unsettled=unsettled)
 
 
-def stack(fits: Array, target: Array, weights: Array) -> Array:
-    """The convex combination of `fits` with the least squared error out of fold."""
-    errors = (target - fits[:, 1]) * np.sqrt(weights)
+def linked(fit: Array, weights: Array, target: Array) -> Array:
+    """The rising curve in a `fit` that is nearest the target. It restores a threshold's edge."""
+    order = np.flatnonzero(weights)
+    order = order[np.argsort(fit[order])]
+    heights = scipy.optimize.isotonic_regression(target[order], weights=weights[order])
+    starts = heights.blocks[:-1]
+    ends = np.c_[starts, heights.blocks[1:] - 1].ravel()
+    return np.interp(fit, fit[order[ends]], heights.x[ends])
+
+
+def stack(candidates: Array) -> Array:
+    """The convex combination of pairs of residuals with the least squared error out of fold."""
     # With an extra equation for their sum, the solution is a multiple of the constrained one.
-    shares = scipy.optimize.nnls(
-        np.c_[errors, np.ones(len(fits))].T, np.r_[np.zeros(len(target)), 1]
-    )[0]
-    return np.tensordot(shares / shares.sum(), fits, axes=1)
+    system = np.c_[candidates[:, 1], np.ones(len(candidates))].T
+    shares = scipy.optimize.nnls(system, np.r_[np.zeros(len(system) - 1), 1])[0]
+    return np.tensordot(shares / shares.sum(), candidates, axes=1)
 
 
-def sparse_fits(task: Task, target: Array) -> Array:
-    """`pursue` on each training set, with time to look for steps in every variable."""
-    found = []
-    for weights in task.training:
-        roots = np.sqrt(weights / weights.sum()).astype("f4")
-        start = fit_linear(task.design, target, roots)
-        model = pursue(
-            task.dictionary, start, target, roots, task.inflation, task.size, nearly=0
-        ).model
-        found.append(model.fitted)
-    return np.stack(found)
+def _sparse_models(task: Task) -> Iterator[tuple[Array, int]]:
+    """Fits by way of the target's log, if it is skewed, and to the target itself."""
+    weights = task.probes.layout.weights
+    if is_skewed(task.target, weights):
+        logs, scale = logarithm(task.target, weights)
+        fits, accepted = _sparse(task, logs)
+        pairs = zip(fits * scale, task.seen * weights, strict=True)
+        yield np.stack([exponentiate(fit, task.target, own) for fit, own in pairs]), accepted
+    yield _sparse(task, task.target)
 
 
-def network_inputs(task: Task, attention: Array) -> Array:
-    """The numbers that matter most, their slight combinations, and the other factors."""
-    numbers = task.dictionary.numbers
-    strength = np.square(numbers @ (task.weights * task.target).astype("f4")) * task.size
-    strength /= bar(1, len(numbers) + 1)
-    strength[: len(attention)] += attention[: len(strength)]
-    numbers = numbers[np.sort(np.argsort(-strength)[:MAX_INPUTS])]
+def _sparse(task: Task, target: Array) -> tuple[Array, int]:
+    """The fits, and the most tests that any of them passed."""
+    features, found = task.probes.features, []
+    for fold, seen in enumerate(task.seen):
+        families, linear, notable = features.families, task.linear, task.notable[fold]
+        if len(notable) < features.width:
+            numbers = features.numbers[notable]
+            curves = curves_in(numbers, np.stack([ranks(row) for row in numbers]))
+            families = [*families, *curves]
+            if features.width > MAX_CURVED and not task.is_dense:
+                # So many idle linear terms would leave no room for anything else.
+                families, linear = [numbers, *curves, *features.others], 1
+        families = families + [task.parts] * (len(task.parts) > 0)
+        beyond = partial(task.projection.without, fold, linear)
+        found.append(pursue(families, beyond, target, task.roots, seen, task.inflation, task.size))
+    return np.stack([fit for fit, _ in found]), max(accepted for _, accepted in found)
+
+
+def _inputs(task: Task, fold: int, guide: Array) -> Array:
+    """What a network sees. Whatever was chosen or fitted comes from the draws outside the `fold`.
+
+    Those are the notable numbers, their slight combinations, waves, and the other factors.
+    The sparse model, as a `guide`, stands in for the rest if those matter too. Otherwise it is kept
+    out, since a network that has it stops short of anything better.
+    """
+    probes, features = task.probes, task.probes.features
+    weights, numbers = task.seen[fold] * np.square(task.roots), features.numbers[task.notable[fold]]
+    guide = guide.clip(*np.quantile(guide[weights > 0], [0, 1]))
+    rows = [task.parts]
+    if len(probes.frequencies):
+        pull = (task.target - guide) * weights
+        waves = strongest_waves(probes.frequencies, probes.directions, pull, task.inflation)
+        rows.append(np.sqrt(2) * waves)
+    if task.is_dense:
+        rows.append(standardise(guide[None]))
     values, vectors = np.linalg.eigh(np.inner(numbers, numbers) / numbers.shape[1])
     slight = vectors[:, (values < SLIGHT) & (values > SLIGHT**5)]
-    others = [rows[:MAX_INPUTS] for rows in task.dictionary.families[task.dictionary.curves :]]
-    return np.vstack([numbers, standardise(slight.T @ numbers), *others])
+    others = [family[:MAX_INPUTS] for family in features.others]
+    return np.vstack([numbers, *rows, standardise(slight.T @ numbers), *others], dtype="f4")

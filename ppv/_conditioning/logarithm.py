@@ -26,14 +26,12 @@ def logarithm(target: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def exponentiate(logs: Array, target: Array, weights: Array) -> Array:
-    """a + b exp(m) for each row m of `logs`, with a and b fitted to the first."""
-    curves = np.exp(np.minimum(logs, logs[0, weights > 0].max() + 1))
+    """The fit a + b exp(`logs`)."""
+    curve = np.exp(np.minimum(logs, logs[weights > 0].max() + 1))
     # The spread of a product grows with its mean.
-    weights = weights / (curves[0] + curves[0].mean())
-    centred = curves - np.average(curves[0], weights=weights)
-    slope = (
-        (weights * centred[0]) @ target / (weights @ np.square(centred[0]) + np.finfo("f4").tiny)
-    )
+    weights = weights / (curve + curve.mean())
+    centred = curve - np.average(curve, weights=weights)
+    slope = (weights * centred) @ target / (weights @ np.square(centred) + np.finfo("f4").tiny)
     return np.average(target, weights=weights) + slope * centred
 
 

@@ -1,114 +1,137 @@
-"""A small network of gated units, as a learned basis.
+"""Small networks, as learned bases. One model and one way of training serve three priors.
 
-    h = gate(W₀ [x, 1]),  k = gate(W₁ [h, 1]),  m(x) = W₂ [h, 1, k],  gate(a, b) = a (1 + tanh b)
+The loss is the mean squared error, plus 2σ²/n times
 
-One such unit can be a sigmoid, a hinge, a product or a switch. Adam minimises the squared error
-plus a penalty, for every training set at once. Arrays have shape (set, unit, draw).
+    sparsity × Σ log(1 + |weight|)  +  rank × Σ log(1 + s / 3) × 3
+
+where s are the singular values of the inputs' weights. The log spares the large weights that a
+jump or a crease needs. Each round bounds the penalty by a quadratic, and descends on that.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ppv._conditioning.descent import CORNER, Adam, batches, soft_sign, with_ones
+from ppv._core.blocks import runs
 from ppv._core.estimate import Array
 
-FIRST, SECOND = 16, 8
-STEPS, RATE = 2000, 0.03
-# The directions that the first layer uses turn slowly, so they are found only this often.
-REFRESH = 10
+BATCH, ROUNDS = 128, 16
+# Steps in a round at 4,000 draws. They grow as the root of the draws.
+STEPS = 100
+# Rounds off the corner of a penalty, so that it has a gradient at zero.
+CORNER = 0.01
 
 
 @dataclass(frozen=True)
-class Prior:
-    """The strengths of three penalties, in units of the noise variance per draw.
+class Network:
+    """`arities` has the number of rows of each unit in each layer, as in `units.py`.
 
-    `directions` is on the sum of W₀'s singular values, `inputs` on the sum of its columns'
-    lengths, and `weights` on the sum of all absolute weights.
+    Switches start `steep` along one input each. A weight's steps grow with its size by `growth`.
     """
 
-    directions: float
-    inputs: float
-    weights: float
+    arities: tuple[tuple[int, ...], ...]
+    rate: float
+    sparsity: float
+    rank: float = 0
+    steep: float = 0
+    growth: float = 0
+
+    @cached_property
+    def edges(self) -> Array:
+        return np.cumsum([0, *(arity for layer in self.arities for arity in layer), 1])
+
+    @cached_property
+    def layers(self) -> Array:
+        return np.cumsum([0, *map(len, self.arities), 1])
+
+    @cached_property
+    def sees(self) -> Array:
+        """Which units feed each row."""
+        earlier = np.repeat(self.layers[:-1], np.diff(self.edges[self.layers]))
+        return np.arange(self.layers[-2]) < earlier[:, None]
 
 
-FEW_DIRECTIONS = Prior(directions=25, inputs=0, weights=0.1)
-FEW_INPUTS = Prior(directions=8, inputs=5, weights=1.5)
+# For creases, for a few smooth directions, and for jumps.
+NETWORKS = (
+    Network(((4,) * 8 + (16,) * 2, (4, 4, 2, 2, 2, 2)), rate=0.1, sparsity=3, rank=3, steep=3),
+    Network(((1,) * 10 + (2,) * 8, (1, 1, 2, 2, 2, 2)), rate=0.05, sparsity=0.5, rank=15),
+    Network(
+        ((1,) * 12 + (2,) * 6, (1, 1) + (2,) * 6, (2, 2)), rate=0.04, sparsity=4, steep=6, growth=2
+    ),
+)
 
 
-def fit_networks(inputs: Array, target: Array, weights: Array, prior: Prior, size: float) -> Array:
-    """Predictions at all draws from a network for each row of `weights`.
+def fit_network(
+    network: Network, inputs: Array, target: Array, weights: Array, size: float, seed: int
+) -> Array:
+    """Predictions at all draws, from those that have `weights` and are worth `size` in all.
 
-    `inputs` (input, draw) and `target` are standardised. Draws with a total weight of one are
-    worth `size` independent ones.
+    `inputs` (input, draw) and `target` are standardised.
     """
-    rng, table, sets = np.random.default_rng(0), with_ones(inputs), len(weights)
-    shapes = [(2 * FIRST, table.shape[1]), (2 * SECOND, FIRST + 1), (1, FIRST + 1 + SECOND)]
-    start = np.concatenate([rng.normal(size=rows * ins) / np.sqrt(ins) for rows, ins in shapes])
-    values = np.tile(start.astype("f4"), (sets, 1))
-    gradient, adam = np.zeros_like(values), Adam(values.shape, RATE, STEPS)
-    layers, slopes = _layers(values, shapes), _layers(gradient, shapes)
-    layers[-1] /= SECOND
-    first, first_slopes = layers[0][..., :-1], slopes[0][..., :-1]
-    sizes = (size * weights.sum(axis=1, keepdims=True)).astype("f4")
-    for step, draws in enumerate(batches(weights, STEPS, rng)):
-        strength = backpropagate(layers, table.take(draws, 0).mT, target[draws], slopes) / sizes
-        if step % REFRESH == 0:
-            whitener = _inverse_root(first.mT @ first)
-        lengths = np.sqrt(np.square(first).sum(axis=1, keepdims=True) + CORNER)
-        pull = prior.directions * (first @ whitener) + prior.inputs * first / lengths
-        first_slopes += strength[:, None] * pull
-        gradient += prior.weights * strength * soft_sign(values)
-        values += adam.step(gradient)
-    return np.concatenate([predict([w[[k]] for w in layers], table.T) for k in range(sets)])
+    # Imported late, because numba is slow to load.
+    from ppv._conditioning.units import FORGET_SQUARE, descend, forward
+
+    rng, edges, layers = np.random.default_rng(seed), network.edges, network.layers
+    table = np.ones((len(target), len(inputs) + 1), dtype="f4")
+    table[:, :-1] = inputs.T
+    state = np.zeros((3, edges[-1] * (table.shape[1] + layers[-2])), dtype="f4")
+    state[0] = starting_weights(network, len(inputs), rng)
+    free = np.r_[np.ones(edges[-1] * table.shape[1]), network.sees.ravel()].astype("f4")
+    steps = ROUNDS * int(STEPS * np.sqrt(len(target) / 4000))
+    # The rate rises while Adam's averages fill, and falls to nothing over the second half.
+    done = np.arange(1, steps + 1)
+    rates = network.rate * np.minimum(done * FORGET_SQUARE, 2 * (1 - done / steps)).clip(max=1)
+    draws, noise = batches(weights, steps, rng), 1.0
+    for turn, part in enumerate(runs(steps, steps // ROUNDS), 1):
+        # The penalty comes in slowly, or it would kill units before they had learned anything.
+        strength = noise / size * min(3 * turn / ROUNDS, 1)
+        penalty = quadratic_bound(network, state[0], len(inputs), strength)
+        pace, own = free * (1 + network.growth * np.abs(state[0])), rates[part].astype("f4")
+        noise = descend(state, edges, layers, table, target, draws[part], own, pace, *penalty)
+    fitted = np.empty_like(target)
+    for part in runs(len(target), 8 * BATCH):
+        work = np.zeros((3, edges[-1] + 2, len(table[part])), dtype="f4")
+        forward(state[0], edges, layers, table[part], work)
+        fitted[part] = work[0, edges[-1] - 1]
+    return fitted
 
 
-def predict(layers: list[Array], inputs: Array) -> Array:
-    """m(x), for `inputs` whose last row is ones."""
-    return (layers[2] @ _forward(layers, inputs)[0])[:, 0]
+def starting_weights(network: Network, width: int, rng: np.random.Generator) -> Array:
+    """A and V, flattened. The output starts near zero."""
+    sees, arities = network.sees, np.diff(network.edges)
+    first = rng.normal(size=(len(sees), width + 1)) / np.sqrt(width + 1)
+    first[sees.any(axis=1)] /= 2
+    later = rng.normal(size=sees.shape) * sees / np.sqrt(sees.sum(axis=1, keepdims=True) + 1) / 3
+    # Every row is a switch but a gate's value, and a maximum over earlier units.
+    switches = ~(sees.any(axis=1) & np.repeat(arities > 2, arities))
+    switches[network.edges[:-1][arities == 2]] = False
+    rows, signs = np.flatnonzero(switches), np.repeat((-1) ** np.arange(len(arities)), arities)
+    first[rows, np.arange(len(rows)) % width] += network.steep * signs[rows]
+    first[-1] = 0
+    return np.r_[first.ravel(), later.ravel()]
 
 
-def backpropagate(layers: list[Array], inputs: Array, target: Array, slopes: list[Array]) -> Array:
-    """The mean squared error of each set. Half of its gradient is written to `slopes`."""
-    units, first_gate, second_gate = _forward(layers, inputs)
-    errors = layers[2] @ units - target[:, None]
-    pull = errors / target.shape[-1]
-    slopes[2][:] = pull @ units.mT
-    back = layers[2].mT * pull
-    second = _through_gate(back[:, FIRST + 1 :], *second_gate)
-    slopes[1][:] = second @ units[:, : FIRST + 1].mT
-    first = _through_gate(back[:, :FIRST] + layers[1][..., :FIRST].mT @ second, *first_gate)
-    slopes[0][:] = first @ inputs.mT
-    return np.vecdot(errors, pull)
+def quadratic_bound(
+    network: Network, weights: Array, width: int, strength: float
+) -> tuple[Array, Array]:
+    """The `decay` and `metric` of the quadratic that touches the penalty at these `weights`."""
+    sizes, split = np.hypot(weights, CORNER), network.edges[-1] * (width + 1)
+    decay = np.float32(strength * network.sparsity) / (sizes * (1 + sizes))
+    decay[width : split : width + 1] = 0
+    metric = np.zeros((width + 1, width + 1), dtype="f4")
+    if network.rank:
+        first = weights[:split].reshape(-1, width + 1)[:, :-1]
+        values, vectors = np.linalg.eigh(first.T @ first)
+        singular = np.sqrt(np.abs(values) + width * CORNER**2)
+        scales = strength * network.rank / (singular * (1 + singular / 3))
+        metric[:-1, :-1] = vectors * scales @ vectors.T
+    return decay, metric
 
 
-def _forward(layers: list[Array], inputs: Array) -> tuple[Array, list[Array], list[Array]]:
-    """The units [h, 1, k], and the two factors of each layer's gates."""
-    units = np.ones((len(layers[0]), FIRST + 1 + SECOND, inputs.shape[-1]), dtype=inputs.dtype)
-    first = _gate(layers[0] @ inputs, units[:, :FIRST])
-    second = _gate(layers[1] @ units[:, : FIRST + 1], units[:, FIRST + 1 :])
-    return units, first, second
-
-
-def _gate(sums: Array, out: Array) -> list[Array]:
-    half = sums.shape[1] // 2
-    opening = np.tanh(sums[:, half:])
-    opening += 1
-    np.multiply(sums[:, :half], opening, out=out)
-    return [sums[:, :half], opening]
-
-
-def _through_gate(back: Array, value: Array, opening: Array) -> Array:
-    by_value = back * opening
-    return np.concatenate([by_value, by_value * value * (2 - opening)], axis=1)
-
-
-def _layers(flat: Array, shapes: list[tuple[int, int]]) -> list[Array]:
-    """Views of each set's parameters as matrices."""
-    parts = np.split(flat, np.cumsum([rows * ins for rows, ins in shapes])[:-1], axis=1)
-    return [part.reshape(-1, *shape) for part, shape in zip(parts, shapes, strict=True)]
-
-
-def _inverse_root(grams: Array) -> Array:
-    values, vectors = np.linalg.eigh(grams)
-    return vectors / np.sqrt(np.abs(values[:, None]) + FIRST * CORNER) @ vectors.mT
+def batches(weights: Array, steps: int, rng: np.random.Generator) -> Array:
+    """Draws with shape (step, BATCH), in shuffled passes that follow the `weights`."""
+    count, edges = int(np.count_nonzero(weights)), np.cumsum(weights)
+    offsets = rng.random((min(-(-steps * BATCH // count), ROUNDS), count))
+    passes = np.searchsorted(edges, (np.arange(count) + offsets) * edges[-1] / count)
+    return np.resize(rng.permuted(passes, axis=1), (steps, BATCH))

@@ -1,21 +1,24 @@
 """Weighted least squares on nested bases, with leave-one-fold-out residuals in closed form.
 
 Everything here is already multiplied by the square roots of the weights. Bases have shape
-(feature, draw) and targets (draw, point).
+(feature, draw) and targets (point, draw).
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from ppv._core.estimate import FOLDS, Array
 
-# More than the rounding error of a basis, in double and in single precision.
-RIDGE, SINGLE_RIDGE = 1e-7, 1e-3
+# More than the rounding error of a basis.
+RIDGE = 1e-7
 # A richer basis must lower the unbiased residual variance by this many standard deviations.
 EVIDENCE = 2.0
 # On sticky chains the correction for overfitting can itself fall short by this fraction.
 SHORTFALL = 0.3
+# Rows with this much of their squared length outside the others lose no precision.
+WELL_APART = 1e-4
 # Draws that are rotated at once.
 STRETCH = 4096
 
@@ -32,16 +35,25 @@ def orthonormalise(rows: Array, basis: Array, tolerance: float = 1e-9) -> Array:
         overlap = rows @ basis.T
         for draws in stretches:
             rows[:, draws] -= overlap @ basis[:, draws]
-        values, vectors = np.linalg.eigh(rows @ rows.T)
-        kept = values > max(tolerance, 50 * np.finfo(rows.dtype).eps * values.max(initial=0))
-        rotation = (vectors[:, kept] / np.sqrt(values[kept])).T
+        rotation, least = _whiten(rows @ rows.T, tolerance)
         for draws in stretches:
             rows[: len(rotation), draws] = rotation @ rows[:, draws]
         rows = rows[: len(rotation)]
         # Rounding spoils orthogonality only where a row was nearly redundant.
-        if values[kept].min(initial=1) > 1e-3:
+        if least > WELL_APART:
             break
     return rows
+
+
+def _whiten(gram: Array, tolerance: float) -> tuple[Array, float]:
+    """R with R gram Rᵀ = I, less the redundant directions; and about the least eigenvalue kept."""
+    with suppress(np.linalg.LinAlgError):
+        rotation = _invert_lower(np.linalg.cholesky(gram))
+        if (least := 1 / np.vecdot(rotation, rotation).max(initial=1)) > WELL_APART:
+            return rotation, least
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > max(tolerance, 50 * np.finfo(gram.dtype).eps * values.max(initial=0))
+    return (vectors[:, kept] / np.sqrt(values[kept])).T, values[kept].min(initial=1)
 
 
 def nest(rows: Array, counts: Iterable[int]) -> tuple[Array, list[int]]:
@@ -53,10 +65,9 @@ def nest(rows: Array, counts: Iterable[int]) -> tuple[Array, list[int]]:
     for count in counts:
         stage, tolerance = rows[start : start + count], 1e-9 if start else 0
         added = orthonormalise(stage, rows[: sizes[-1]], tolerance)
-        if len(added):
-            if sizes[-1] < start:
-                rows[sizes[-1] :][: len(added)] = added
-            sizes.append(sizes[-1] + len(added))
+        if sizes[-1] < start:
+            rows[sizes[-1] :][: len(added)] = added
+        sizes.append(sizes[-1] + len(added))
         start += count
     return rows[: sizes[-1]], sizes[1:]
 
@@ -64,46 +75,47 @@ def nest(rows: Array, counts: Iterable[int]) -> tuple[Array, list[int]]:
 class Projection:
     """Projection on the first `size` rows of an orthonormal basis, for any `size`."""
 
-    def __init__(self, basis: Array, folds: Sequence[slice]) -> None:
+    def __init__(self, basis: Array, folds: Sequence[slice | Array]) -> None:
         self.basis, self.folds = basis, folds
-        self.grams = np.stack([basis[:, fold] @ basis[:, fold].T for fold in folds])
+        self.grams = np.stack([(rows := basis[:, fold]) @ rows.T for fold in folds])
         # Triangular factors of (I - gram)^-1 serve every leading block of the basis at once.
-        ridge = RIDGE if basis.dtype == float else SINGLE_RIDGE
-        factors = np.linalg.cholesky((1 + ridge) * np.eye(len(basis)) - self.grams)
+        factors = np.linalg.cholesky((1 + RIDGE) * np.eye(len(basis)) - self.grams)
         self.roots = _invert_lower(factors)
-        self.lost = ridge * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
+        self.lost = RIDGE * np.cumsum(np.square(self.roots).sum(axis=(0, 2)))
 
-    def residuals(self, targets: Array, sizes: Array) -> Array:
-        """What is left of each point's target, given its size."""
-        basis = self.basis[: sizes.max()]
-        return targets - basis.T @ (basis @ targets * (np.arange(len(basis))[:, None] < sizes))
-
-    def overfit(self, residuals: Array, sizes: Array) -> Array:
-        """How much each residual grows when its fold is left out, given each point's size."""
+    def residuals(self, targets: Array, sizes: Array) -> tuple[Array, Array]:
+        """What each point's size leaves of its target: from all draws, and without their fold."""
         size = sizes.max()
-        used = np.arange(size)[:, None] < sizes
-        growth = np.empty_like(residuals)
+        basis, used = self.basis[:size], np.arange(size) < sizes[:, None]
+        inside = targets - (targets @ basis.T * used) @ basis
+        outside, stand_in = inside.copy(), used * self._stand_in(sizes)[:, None]
         for fold, root in zip(self.folds, self.roots[:, :size, :size], strict=True):
-            rows = self.basis[:size, fold]
-            scaled = root @ (rows @ residuals[fold]) * used * self._stand_in(sizes)
-            growth[fold] = rows.T @ (root.T @ scaled)
-        return growth
+            rows = basis[:, fold]
+            outside[:, fold] += (inside[:, fold] @ rows.T @ root.T * stand_in) @ root @ rows
+        return inside, outside
 
-    def choose(self, targets: Array, sizes: Sequence[int], copies: Array) -> Array:
-        """For each point, the basis size beyond which the fit stops improving.
+    def without(self, fold: int, size: int, targets: Array) -> Array:
+        """The residuals at every draw, from a fit that leaves out one `fold`."""
+        basis, root, known = (
+            self.basis[:size],
+            self.roots[fold, :size, :size],
+            targets.astype(float),
+        )
+        known[:, self.folds[fold]] = 0
+        return targets - (known @ basis.T @ root.T @ root @ basis).astype(targets.dtype)
 
-        `copies` is the factor by which repeats of a draw in other folds hide overfitting.
-        """
-        by_fold = np.stack([self.basis[:, fold] @ targets[fold] for fold in self.folds])
+    def choose(self, targets: Array, sizes: Sequence[int]) -> Array:
+        """For each point, the basis size beyond which the fit stops improving."""
+        by_fold = np.stack([self.basis[:, fold] @ targets[:, fold].T for fold in self.folds])
         coefficients = by_fold.sum(axis=0)
         gains = np.cumsum(np.square(coefficients), axis=0)
         negligible = 1e-12 * gains[-1]
-        chosen = np.full(targets.shape[1], sizes[0])
-        best = np.full(targets.shape[1], -np.inf)
+        chosen = np.full(len(targets), sizes[0])
+        best = np.full(len(targets), -np.inf)
         for size in sizes:
             excess = by_fold[:, :size] - self.grams[:, :size, :size] @ coefficients[:size]
             scaled = self.roots[:, :size, :size] @ excess
-            optimism = np.square(scaled).sum(axis=(0, 1)) * self._stand_in(size) * copies
+            optimism = np.square(scaled).sum(axis=(0, 1)) * self._stand_in(size)
             # Each useless feature adds a chi-square, less an estimate of its mean from the folds.
             noise = optimism / size * np.sqrt(2 * (size - chosen) * FOLDS / (FOLDS - 1))
             gain = gains[size - 1] - (1 + SHORTFALL) * optimism
@@ -122,7 +134,7 @@ def _invert_lower(matrices: Array) -> Array:
     if half < 16:
         return np.tril(np.linalg.inv(matrices))
     inverse = np.zeros_like(matrices)
-    inverse[:, :half, :half] = top = _invert_lower(matrices[:, :half, :half])
-    inverse[:, half:, half:] = bottom = _invert_lower(matrices[:, half:, half:])
-    inverse[:, half:, :half] = -bottom @ matrices[:, half:, :half] @ top
+    inverse[..., :half, :half] = top = _invert_lower(matrices[..., :half, :half])
+    inverse[..., half:, half:] = bottom = _invert_lower(matrices[..., half:, half:])
+    inverse[..., half:, :half] = -bottom @ matrices[..., half:, :half] @ top
     return inverse

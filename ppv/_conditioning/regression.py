@@ -1,24 +1,35 @@
-"""Conditional means given continuous, or continuous and discrete, variables."""
+"""Conditional means given continuous, or continuous and discrete, variables.
+
+Every point is fitted on shared bases, then along an index if it follows a curve there. The
+learners get the points in whose residuals a probe still finds structure.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ppv._conditioning.conditioner import ConditionalMeans, Conditioner, Tile
 from ppv._conditioning.copies import Copies
-from ppv._conditioning.evidence import IMMATERIAL, beyond_chance, hinted
-from ppv._conditioning.features import Features
+from ppv._conditioning.evidence import (
+    CLEAR,
+    IMMATERIAL,
+    WORTH_LEARNING,
+    bar,
+    beyond_chance,
+    hinted,
+    inflation,
+)
+from ppv._conditioning.features import Features, standardise
 from ppv._conditioning.grouping import Grouping, lone_weight
-from ppv._conditioning.inspection import FEW_COLUMNS, Inspector
+from ppv._conditioning.index import curves, fit_index
 from ppv._conditioning.ladder import build_ladder
-from ppv._conditioning.probes import MAX_DIMENSIONS, Neighbours, between_cells
+from ppv._conditioning.learners import MAX_MISSED, Task, learn
+from ppv._conditioning.probes import FEW_COLUMNS, Probes, between_cells
 from ppv._conditioning.projection import Projection
-from ppv._conditioning.proposals import LEADERS, build_dictionary
-from ppv._conditioning.refinement import MAX_MISSED, Refiner, least_visible
+from ppv._conditioning.proposals import LEADERS
 from ppv._conditioning.residuals import Residuals
-from ppv._conditioning.sparse import SparseFitter
 from ppv._conditioning.variables import Variable, cells
 from ppv._core.estimate import Array, Estimate
 from ppv._core.layout import Layout
@@ -27,23 +38,15 @@ from ppv._diagnostics.doubts import Doubt, Doubts
 
 # Past this, the correction for overfitting is too large a part of the answer to rely on.
 MAX_OPTIMISM = 0.35
-
-
-@dataclass(frozen=True)
-class Solution:
-    """Each point's weighted residuals, their `growth` out of fold, and the variance `missed`."""
-
-    inside: Array
-    growth: Array
-    missed: Array
-    doubts: Doubts
+# A block with more columns than this is first tried through the parts of a model's graph alone.
+WIDE = 32
 
 
 class Regression:
-    """Least squares on a ladder of bases that all points share, refined point by point.
+    """Each point's result depends on that point alone, so chunking cannot change it.
 
-    Each point's result depends on that point alone, so chunking cannot change it. `parts` are
-    the places of those in a tile that the variables fix.
+    `parts` are the places of those in a tile that the variables fix. Arrays here have shape
+    (point, draw).
     """
 
     method = Method.REGRESSION
@@ -57,46 +60,199 @@ class Regression:
     ) -> None:
         self.variables, self.layout, self.parts = variables, layout, list(parts)
         self.features = Features(variables, layout, as_labels)
-        self.ladder = build_ladder(self.features, layout)
-        self.projection = Projection(self.ladder.basis, layout.folds)
         self.copies = Copies(self.features, layout)
+        self.ladder = build_ladder(self.features, layout)
+        self.linear = self.ladder.basis[: self.ladder.sizes[0]]
+        self.projection = Projection(self.ladder.basis, self.copies.members)
+        self.probes = Probes(self.features, self.copies, layout)
 
     def fit(self, tile: Tile) -> ConditionalMeans:
-        solution, roots = self._solve(tile), self.layout.root_weights[:, None]
-        inside = tile.values - solution.inside / roots
-        allowance = self._widened(Estimate.known(np.zeros_like(solution.missed)), solution)
-        return ConditionalMeans(
-            inside, inside - solution.growth / roots, solution.doubts, allowance
-        )
+        (fit, doubts), roots = self._solve(tile), self.layout.root_weights
+        inside, outside = (tile.values - (own / roots).T for own in (fit.inside, fit.outside))
+        allowance = self._widened(Estimate.known(np.zeros_like(fit.missed)), fit.missed)
+        return ConditionalMeans(inside, outside, doubts, allowance)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
-        solution = self._solve(tile)
-        inside, outside = solution.inside, solution.growth
-        outside += inside
-        sums = [_dots(inside[rows], outside[rows]) for rows in self.layout.batches]
-        return self._widened(self.layout.estimate(np.stack(sums)), solution), solution.doubts
+        fit, doubts = self._solve(tile)
+        sums = np.add.reduceat(fit.inside * fit.outside, self.layout.edges[:-1], axis=1)
+        return self._widened(self.layout.estimate(sums.T), fit.missed), doubts
 
-    def _widened(self, estimate: Estimate, solution: Solution) -> Estimate:
-        if not solution.missed.any():
+    def _widened(self, estimate: Estimate, missed: Array) -> Estimate:
+        if not missed.any():
             return estimate
         # This seed differs from one set of variables to another, and not with their units.
         seed = [len(self.features.cells), *(row.argmax() for row in self.features.columns)]
-        return estimate.widened(solution.missed, seed)
+        return estimate.widened(missed, seed)
+
+    def _solve(self, tile: Tile) -> tuple[Residuals, Doubts]:
+        """Residuals in the tile's units."""
+        roots = self.layout.root_weights
+        targets = np.subtract(
+            tile.values.T, (self.layout.weights @ tile.values)[:, None], order="C"
+        )
+        targets *= roots
+        scale = np.sqrt(np.vecdot(targets, targets))[:, None]
+        targets /= np.where(scale > 0, scale, 1)
+        parts = np.empty((len(targets), 0, len(roots)), dtype="f4")
+        if tile.parts is not None and self.parts:
+            parts = standardise(tile.parts[self.parts].transpose(2, 0, 1)).astype("f4", order="C")
+
+        sizes = self.projection.choose(targets, self.ladder.sizes)
+        fit = self._clipped(targets, Residuals.of(*self.projection.residuals(targets, sizes)))
+        unexplained = np.vecdot(fit.inside, fit.inside) > IMMATERIAL
+        labelled, differences = self._are_labels(fit.inside)
+        labelled &= unexplained
+        gains = self._refine(targets, parts, fit, sizes, np.flatnonzero(unexplained & ~labelled))
+        doubts = self._doubts(fit, gains)
+
+        missed = fit.missed + differences * unexplained
+        if self.copies.adders:
+            pulls = fit.inside * fit.outside - fit.left[:, None] * np.square(targets)
+            missed = np.sqrt(np.square(missed) + self.copies.unseen(pulls))
+        fit = Residuals.of(*(np.multiply(r, scale, out=r) for r in (fit.inside, fit.outside)))
+        fit.missed[:] = missed * np.square(scale[:, 0])
+        if labelled.any():
+            own = Tile(tile.values[:, labelled], self.layout)
+            means = self._labelled.fit(own)
+            fit[labelled] = Residuals.of(
+                *((own.values - m).T * roots for m in (means.inside, means.outside))
+            )
+            fit.missed[labelled] = 0 if means.allowance is None else means.allowance.error
+            for doubt, where in doubts.items():
+                where[labelled] = means.doubts.get(doubt, False)
+        return fit, doubts
+
+    def _refine(
+        self, targets: Array, parts: Array, fit: Residuals, sizes: Array, points: Array
+    ) -> Array:
+        """Improve these `points` of the shared `fit`. Returns each one's gain over a linear fit."""
+        smooth, linear = self.ladder.size_within(self.probes.vouches_for), len(self.linear)
+        gains = np.square(targets @ self.ladder.basis[linear : sizes.max()].T)
+        gains *= np.arange(linear, sizes.max()) < sizes[:, None]
+        # What the degrees that no probe vouches for have explained, higher ones may explain again.
+        fit.missed[points] = gains[points, smooth - linear :].sum(axis=1) / 2
+        plain, widening = fit.left + gains.sum(axis=1), self._inflation(fit.inside)
+
+        narrow = parts.shape[1] > 0 and linear > WIDE
+        for basis in [self.linear[:1]] * narrow + [self.linear]:
+            tried = [] if basis is not self.linear else list(points)
+            for point, index in self._curved_indices(basis, targets, parts, widening, points):
+                own = self._along_index(basis, index, targets[point], parts[point])
+                # A curve has far fewer features than a polynomial that does as well.
+                if own.loss < fit[point].loss + IMMATERIAL * (sizes[point] > linear):
+                    fit[point] = own
+                    tried.append(point)
+            cleared = self._clear(targets, fit, plain, widening, np.unique(tried).astype(int))
+            points = np.setdiff1d(points, cleared)
+        for point in points:
+            target = (targets[point] / self.layout.root_weights).astype("f4")
+            facts = target, fit[point], parts[point], widening[point]
+            fit[point] = learn(Task(self.probes, self.projection, linear, *facts))
+        return plain - fit.left
+
+    def _curved_indices(
+        self, linear: Array, targets: Array, parts: Array, widening: Array, points: Array
+    ) -> list[tuple[int, Array]]:
+        """The linear fit of each point to which a curve in that fit, or a part, adds something."""
+        if not len(points) or (self.probes.width < 2 and not parts.shape[1]):
+            return []
+        roots, targets = self.layout.root_weights.astype("f4"), targets[points]
+        indices = targets @ linear.T @ linear
+        residuals, indices = (targets - indices).astype("f4"), indices.astype("f4")
+        scores = np.zeros(len(points))
+        for part in parts[points].transpose(1, 0, 2) * roots:
+            part = (part - part @ linear.T @ linear).astype("f4")
+            lengths, sums = np.vecdot(part, part), np.vecdot(part, residuals)
+            # A part that the linear terms span leaves only rounding error.
+            change = (sums / np.where(lengths > 1e-6, lengths, np.inf))[:, None] * part
+            scores = np.maximum(scores, _squared_scores(change, residuals))
+            indices, residuals = indices + change, residuals - change
+        rows = curves(indices, roots, 4)[0]
+        for row in rows[2:]:
+            row -= np.vecdot(row, roots)[:, None] * roots
+            row -= (np.vecdot(row, rows[1]) / (np.vecdot(rows[1], rows[1]) + 1e-30))[
+                :, None
+            ] * rows[1]
+            scores = np.maximum(scores, _squared_scores(row, residuals))
+        chosen = scores > bar(1, len(rows)) * widening[points]
+        return list(zip(points[chosen], indices[chosen], strict=True))
+
+    def _along_index(self, linear: Array, index: Array, target: Array, parts: Array) -> Residuals:
+        roots = self.layout.root_weights.astype("f4")
+        designs = [self._single[: len(linear)], parts * roots]
+        fit = fit_index(designs, index, target.astype("f4"), roots, self.copies.members)
+        return self._clipped(target, fit)
 
     @cached_property
-    def _refiner(self) -> Refiner:
-        features, layout = self.features, self.layout
-        fitter = SparseFitter(self.projection, self.ladder.sizes[0], layout)
-        inspector = Inspector(features, fitter.design[1:], self.copies, self._neighbours, layout)
-        return Refiner(build_dictionary(features), fitter, inspector, layout)
+    def _single(self) -> Array:
+        """The linear terms in single precision, which is quicker, unless they are large."""
+        return self.linear.astype("f4") if len(self.linear) <= 4 * WIDE else self.linear
 
-    @cached_property
-    def _neighbours(self) -> Neighbours | None:
-        features = self.features
-        # Each draw has one level of a factor, so several indicators count as one dimension.
-        if len(features.columns) > MAX_DIMENSIONS or len(features.levels) > 4 * MAX_DIMENSIONS:
-            return None
-        return Neighbours(features.places, self.copies.folds, self.layout)
+    def _clear(
+        self, targets: Array, fit: Residuals, plain: Array, widening: Array, points: Array
+    ) -> Array:
+        """Those of the `points` that need no learner. What the probes hint at joins `missed`."""
+        # Where a curve has taken most of what the `plain` linear fit left, the rest may be misfit.
+        is_close = fit.loss[points] < np.minimum(WORTH_LEARNING, plain[points] / 2)
+        close, points = points[is_close], points[~is_close]
+        fit.missed[close] = fit.loss[close]
+        points = points[fit.missed[points] < WORTH_LEARNING]
+        if not len(points):
+            return close
+        seen, errors = self.probes.run(targets[points], fit[points], widening[points])
+        # With few draws the probes are nearly blind, and a weaker sign is worth following.
+        tried = np.where(errors > MAX_MISSED / 2, 1, CLEAR)
+        clear = beyond_chance(seen, errors, tried).max(axis=0) < WORTH_LEARNING
+        fit.missed[points[clear]] += hinted(seen, errors).max(axis=0)[clear]
+        return np.r_[close, points[clear]]
+
+    def _clipped(self, targets: Array, fit: Residuals) -> Residuals:
+        """A polynomial can go far astray at the one draw that lies beyond all the other folds."""
+        roots = self.layout.root_weights
+        values = targets / roots
+        low, high = values.min(axis=-1, keepdims=True), values.max(axis=-1, keepdims=True)
+        slack = (high - low) / 10
+        outside = fit.outside.clip(
+            targets - (high + slack) * roots, targets - (low - slack) * roots
+        )
+        return replace(fit, outside=outside)
+
+    def _inflation(self, residuals: Array) -> Array:
+        """How much autocorrelation and copies widen the variance of each point's scores."""
+        plain = np.vecdot(residuals, residuals) + np.finfo(float).tiny
+        copies = 1 + self.copies.unseen(residuals) / plain
+        return copies * inflation(self.linear[:WIDE], residuals, self.layout.batches)
+
+    def _doubts(self, fit: Residuals, gains: Array) -> Doubts:
+        left = np.vecdot(fit.inside, fit.inside)
+        too_wide = (fit.left - left > MAX_OPTIMISM) | self.ladder.too_wide
+        if len(self.features.columns) > FEW_COLUMNS:
+            blind = bar(1, CLEAR) * left / self.layout.effective_size
+            too_wide |= (gains > WORTH_LEARNING) & (blind > MAX_MISSED / 2)
+        unexplained = left > IMMATERIAL
+        return {
+            Doubt.MISFIT: fit.unsettled,
+            Doubt.TOO_WIDE: unexplained & too_wide,
+            Doubt.THIN_CELLS: unexplained & self.features.thin,
+        }
+
+    def _are_labels(self, residuals: Array) -> tuple[Array, Array]:
+        """Whether levels of whole numbers differ, in mean or slope, in ways that no curve caught.
+
+        Also gives the variance by which they may, where that is not beyond chance.
+        """
+        ambiguous, points = self.features.ambiguous, len(residuals)
+        if not ambiguous:
+            return np.zeros(points, dtype=bool), np.zeros(points)
+        shapes = np.vstack([np.ones(self.layout.size), self.features.numbers[:LEADERS]])
+        probes = [
+            between_cells(factor.codes, residuals * shape, self.copies.folds, self.layout)
+            for factor in ambiguous
+            for shape in shapes
+        ]
+        seen, errors = np.stack(probes, axis=1)
+        differ = beyond_chance(seen, errors, len(probes)).any(axis=0)
+        return differ, hinted(seen, errors).max(axis=0)
 
     @cached_property
     def _labelled(self) -> Conditioner:
@@ -110,85 +266,7 @@ class Regression:
             return Grouping(codes, self.layout)
         return Regression(self.variables, self.layout, as_labels=True)
 
-    def _solve(self, tile: Tile) -> Solution:
-        targets = tile.values - self.layout.weights @ tile.values
-        targets *= self.layout.root_weights[:, None]
-        variance, copies = _dots(targets, targets), self.copies.factor(targets)
-        sizes = self.projection.choose(targets, self.ladder.sizes, copies)
-        inside = self.projection.residuals(targets, sizes)
-        growth = self.projection.overfit(inside, sizes)
-        growth *= copies
 
-        unexplained = _dots(inside, inside) > IMMATERIAL * variance
-        labelled, missed = self._are_labels(inside)
-        labelled &= unexplained
-        measured = unexplained & ~labelled
-        missed *= measured
-        misfit = np.zeros_like(measured)
-        for point in np.flatnonzero(measured & self._may_misfit(inside, growth, sizes, copies)):
-            scale = np.sqrt(variance[point])
-            target, residual, grown = (a[:, point] / scale for a in (targets, inside, growth))
-            parts = np.empty((0, 0)) if tile.parts is None else tile.parts[self.parts, :, point]
-            shared = Residuals(residual, residual + grown)
-            best = self._refiner.refine(target, shared, sizes[point], copies[point], parts)
-            inside[:, point] = best.inside * scale
-            growth[:, point] = (best.outside - best.inside) * scale
-            missed[point] += best.missed * variance[point]
-            misfit[point] = best.unsettled
-
-        doubts = {Doubt.MISFIT: misfit} | self._too_few_draws(inside, growth, variance, missed)
-        if labelled.any():
-            values, roots = tile.values[:, labelled], self.layout.root_weights[:, None]
-            fit = self._labelled.fit(Tile(values, self.layout))
-            inside[:, labelled] = (values - fit.inside) * roots
-            growth[:, labelled] = (fit.inside - fit.outside) * roots
-            missed[labelled] = 0 if fit.allowance is None else fit.allowance.error
-            for doubt, where in doubts.items():
-                where[labelled] = fit.doubts.get(doubt, False)
-        return Solution(inside, growth, missed, doubts)
-
-    def _may_misfit(self, inside: Array, growth: Array, sizes: Array, copies: Array) -> Array:
-        """Only in one or two dimensions can a smooth fit be cleared without a search."""
-        if not self.ladder.smooth or self._neighbours is None:
-            return np.ones(len(sizes), dtype=bool)
-        shared, error = self._neighbours.shared(inside)
-        # Overfitting sets neighbours' residuals against each other, which hides as much.
-        shared += _dots(inside, growth)
-        return (sizes >= self.ladder.smooth) | (beyond_chance(shared, error * copies, LEADERS) > 0)
-
-    def _too_few_draws(
-        self, inside: Array, growth: Array, variance: Array, missed: Array
-    ) -> Doubts:
-        left = _dots(inside, inside)
-        too_wide = (_dots(inside, growth) > MAX_OPTIMISM * variance) | self.ladder.too_wide
-        if len(self.features.columns) > FEW_COLUMNS:
-            # A fit with no sign of having missed anything gets twice the benefit of the doubt.
-            limit = np.where(missed > 0, MAX_MISSED, 2 * MAX_MISSED)
-            too_wide |= least_visible(left, self.layout) > limit * variance
-        unexplained = left > IMMATERIAL * variance
-        return {
-            Doubt.TOO_WIDE: unexplained & too_wide,
-            Doubt.THIN_CELLS: unexplained & self.features.thin,
-        }
-
-    def _are_labels(self, residuals: Array) -> tuple[Array, Array]:
-        """Whether levels of whole numbers differ, in mean or slope, in ways that no curve caught.
-
-        Also gives the variance by which they may, where that is not beyond chance.
-        """
-        ambiguous, points = self.features.ambiguous, residuals.shape[1]
-        if not ambiguous:
-            return np.zeros(points, dtype=bool), np.zeros(points)
-        shapes = np.vstack([np.ones(self.layout.size), self.features.numbers[:LEADERS]])
-        probes = [
-            between_cells(factor.codes, residuals * shape[:, None], self.layout)
-            for factor in ambiguous
-            for shape in shapes
-        ]
-        seen, errors = np.stack(probes, axis=1)
-        differ = beyond_chance(seen, errors, len(probes)).any(axis=0)
-        return differ, hinted(seen, errors).max(axis=0)
-
-
-def _dots(left: Array, right: Array) -> Array:
-    return np.einsum("np,np->p", left, right)
+def _squared_scores(rows: Array, residuals: Array) -> Array:
+    terms = rows * residuals
+    return np.square(terms.sum(axis=1)) / (np.vecdot(terms, terms) + np.finfo("f4").tiny)

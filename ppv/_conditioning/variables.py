@@ -62,8 +62,15 @@ def cells(factors: Sequence[Factor], size: int) -> Array:
     """Number the combinations of levels that occur."""
     codes = np.zeros(size, dtype=np.intp)
     for factor in factors:
-        codes = np.unique(codes * factor.levels + factor.codes, return_inverse=True)[1]
+        codes = renumber(codes * factor.levels + factor.codes)
     return codes
+
+
+def renumber(codes: Array) -> Array:
+    """Close the gaps among codes, keeping their order."""
+    if codes.max() > len(codes):
+        return np.unique(codes, return_inverse=True)[1]
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
 
 def _is_measurement(factor: Factor, column: Array) -> bool:

@@ -45,7 +45,7 @@ def test_scope_sizes(rng):
     assert len(orders) == 1081
 
 
-@pytest.mark.parametrize(("function", "limit"), [(ppv.scope, 7), (ppv.shapley, 10)])
+@pytest.mark.parametrize(("function", "limit"), [(ppv.scope, 7), (ppv.shapley, 50)])
 def test_too_many_steps_are_refused_before_the_data_are_read(function, limit):
     with pytest.raises(ValueError, match=f"at most {limit} steps"):
         function(None, "y", by=[f"v{i}" for i in range(limit + 1)])
@@ -172,7 +172,7 @@ def doubtful(kind, rng):
     z = rng.normal(size=(N, 3))
     match kind:
         case "misfits":
-            return z[:, :2], np.sin(9 * z[:, 0]) * np.sin(9 * z[:, 1])
+            return z[:, :2], np.sin(15 * np.hypot(z[:, 0], z[:, 1]))
         case "regression on":
             x, mixing = rng.normal(size=(N, 60)), rng.normal(size=(60, 60))
             return x, ((x @ mixing) * x).sum(1)

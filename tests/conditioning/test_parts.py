@@ -1,22 +1,27 @@
 """The regression's parts, each against a plain computation or a known law."""
 
+from functools import partial
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
+from scipy.special import eval_legendre, softmax
 
-from ppv._conditioning import envelopes, network
+from ppv._conditioning import units
 from ppv._conditioning.conditioner import Tile
-from ppv._conditioning.descent import batches, with_ones
 from ppv._conditioning.evidence import FALSE_ALARM, agreement, bar, squared_scores
-from ppv._conditioning.features import Features, ranks, standardise
-from ppv._conditioning.learners import stack
-from ppv._conditioning.link import fit_curve
-from ppv._conditioning.probes import Cubics, Neighbours, between_cells, quadratics
+from ppv._conditioning.features import Features, legendre, standardise
+from ppv._conditioning.index import fit_index
+from ppv._conditioning.learners import linked, stack
+from ppv._conditioning.network import Network, batches, quadratic_bound, starting_weights
+from ppv._conditioning.probes import between_cells, products
 from ppv._conditioning.projection import Projection, nest
-from ppv._conditioning.proposals import build_dictionary
-from ppv._conditioning.pursuit import fit_linear, pursue
+from ppv._conditioning.pursuit import pursue
 from ppv._conditioning.regression import Regression
+from ppv._conditioning.residuals import Residuals
 from ppv._conditioning.variables import classify
+from ppv._conditioning.waves import climb
 from ppv._core.layout import Layout
 from tests.helpers import N
 
@@ -25,18 +30,18 @@ ROOTS = LAYOUT.root_weights.astype("f4")
 
 
 def test_nested_projections_match_least_squares_without_each_fold(rng):
-    rows, y = rng.normal(size=(9, N)), rng.normal(size=(N, 1))
+    rows, y = rng.normal(size=(9, N)), rng.normal(size=(1, N))
     rows[2] = rows[0] - rows[1]
     basis, sizes = nest(rows.copy(), [4, 5])
     assert sizes == [3, 8]
+    projection = Projection(basis, LAYOUT.folds)
     for size, count in zip(sizes, [4, 9], strict=True):
-        inside = y - basis[:size].T @ (basis[:size] @ y)
-        outside = inside + Projection(basis, LAYOUT.folds).overfit(inside, np.array([size]))
-        for fold in LAYOUT.folds:
+        [outside] = projection.residuals(y, np.array([size]))[1]
+        for place, fold in enumerate(LAYOUT.folds):
             rest = np.delete(np.arange(N), fold)
-            slopes = np.linalg.lstsq(rows[:count, rest].T, y[rest])[0]
-            expected = y[fold] - rows[:count, fold].T @ slopes
-            np.testing.assert_allclose(outside[fold], expected, atol=1e-6)
+            expected = y[0] - np.linalg.lstsq(rows[:count, rest].T, y[0, rest])[0] @ rows[:count]
+            np.testing.assert_allclose(outside[fold], expected[fold], atol=1e-6)
+            np.testing.assert_allclose(projection.without(place, size, y)[0], expected, atol=1e-6)
 
 
 def test_a_search_of_noise_passes_the_bar_as_rarely_as_promised(rng):
@@ -54,98 +59,140 @@ def test_agreement_is_unbiased_and_knows_its_error(rng):
     assert abs(estimate.mean() - 50) < 4 * estimate.std() / np.sqrt(2000)
 
 
+def test_products_are_every_one_of_their_degree_once(rng):
+    places, levels = rng.uniform(-1, 1, (3, 5)), rng.normal(size=(2, 5))
+    found = products(legendre(places, 4)[1:], levels)
+    for degree, rows in enumerate(found, 1):
+        expected = [
+            eval_legendre(np.c_[list(powers[:3])], places).prod(0)
+            * (levels ** np.c_[list(powers[3:])]).prod(0)
+            for powers in product(*[range(5)] * 3, *[range(2)] * 2)
+            if sum(powers) == degree
+        ]
+        np.testing.assert_allclose(np.sort(rows, axis=0), np.sort(expected, axis=0), atol=1e-5)
+
+
 @pytest.mark.parametrize("share", [0, 0.2])
-def test_probes_measure_what_a_residual_holds(share, rng):
-    z = rng.normal(size=(6, N))
-    codes, folds = rng.integers(200, size=N), LAYOUT.batch // 5
-
-    def residual(signal):
-        return (np.sqrt(share) * standardise(signal) + rng.normal(size=N)) * ROOTS
-
-    wave, effects = np.sin(9 * z[0]), rng.normal(size=200)[codes]
-    for seen, error in (
-        quadratics(z, residual(z[0] * z[1] + z[2] ** 2) * ROOTS, LAYOUT.folds),
-        Cubics(z).held(residual(z[0] * z[1] * z[2]) * ROOTS, LAYOUT.folds),
-        Neighbours(ranks(z[0])[None], folds, LAYOUT, 3).shared(residual(wave)[:, None]),
-        between_cells(codes, residual(effects)[:, None], LAYOUT),
-    ):
-        # The error is that of pure noise. A signal adds twice its covariance with the noise.
-        assert abs(seen - share) < 4 * np.hypot(error, 3 * np.sqrt(share / N))
+def test_the_probe_of_cells_measures_what_a_residual_holds(share, rng):
+    codes = rng.integers(200, size=N)
+    signal = np.sqrt(share) * standardise(rng.normal(size=200)[codes])
+    residuals = (signal + rng.normal(size=(1, N))) * ROOTS
+    seen, error = between_cells(codes, residuals, LAYOUT.batch // 5, LAYOUT)
+    # The error is that of pure noise. A signal adds twice its covariance with the noise.
+    assert abs(seen - share) < 4 * np.hypot(error, 3 * np.sqrt(share / N))
 
 
-def test_knots_close_in_on_a_jump(rng):
-    index = rng.normal(size=N).astype("f4")
-    target, fitted = standardise(1.0 * (index > 0.7)).astype("f4"), index
-    for _ in range(8):
-        curve = fit_curve(index, fitted, target, ROOTS)
-        fitted = curve.fitted
-    assert curve.loss < 0.005
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda z: z[0] * z[1] * z[2],
+        lambda z: np.square(z.sum(axis=0)),
+        lambda z: np.sin(2 * z.sum(axis=0)),
+        lambda z: np.sin(12 * z[4]),
+    ],
+)
+def test_the_probes_see_structure_and_not_noise(hidden, rng):
+    z, noise = rng.normal(size=(10, N)), rng.normal(size=(20, N))
+    noise[0] += standardise(hidden(z)) / 2
+    residuals = noise * ROOTS
+    probes = Regression([classify(z.T)], LAYOUT).probes
+    seen, errors = probes.run(residuals + z[0] * ROOTS, Residuals.of(*[residuals] * 2), np.ones(20))
+    excess = (seen - 4 * errors).max(axis=0)
+    assert excess[0] > 0.02
+    assert not excess[1:].any()
+
+
+def test_a_wave_is_found_from_a_frequency_near_it(rng):
+    z, frequency = rng.normal(size=(6, N)), rng.normal(size=6) * 3
+    pull = np.sin(frequency @ z + 1) + rng.normal(size=N)
+    np.testing.assert_allclose(climb(frequency + 0.5, z, pull), frequency, atol=0.1)
+
+
+@pytest.mark.parametrize("link", [np.exp, np.tanh, lambda t: np.maximum(t, 0)])
+def test_an_index_is_fitted_from_a_poor_start(link, rng):
+    z = rng.uniform(-1, 1, (6, N))
+    target = (standardise(link(z.sum(axis=0) / 2)) * ROOTS).astype("f4")
+    design = (np.vstack([np.ones(N), z]) * ROOTS).astype("f4")
+    fit = fit_index([design], design[1:5].sum(axis=0), target, ROOTS, LAYOUT.folds)
+    assert fit.loss < 0.003
 
 
 @pytest.mark.parametrize(
     "mean",
-    [
-        lambda z: z[0] * z[1] + z[2] ** 2,
-        lambda z: np.tanh(z.sum(axis=0)),
-        lambda z: z[0] * (z[1] > 0.5),
-        lambda z: z.max(axis=0),
-    ],
+    [lambda z: z[0] * z[1] + z[2] ** 2, lambda z: z[0] * np.abs(z[1]), lambda z: z.max(axis=0)],
 )
 def test_a_sparse_model_predicts_draws_that_it_never_saw(mean, rng):
     z = rng.normal(size=(10, N))
-    features = Features([classify(z.T)], LAYOUT, as_labels=False)
-    target = standardise(mean(z)).astype("f4")
-    seen = np.arange(N) < N // 2
-    roots = np.sqrt(seen / seen.sum()).astype("f4")
+    families = Features([classify(z.T)], LAYOUT, as_labels=False).families
+    target, seen = standardise(mean(z)).astype("f4"), (np.arange(N) >= N // 4).astype("f4")
+    projection = Projection(nest(np.vstack([np.ones(N), z]), [11])[0], LAYOUT.folds)
     hidden = np.where(seen, target, np.float32(100))
-    start = fit_linear(with_ones(features.numbers).T, hidden, roots)
-    found = pursue(build_dictionary(features), start, hidden, roots, 1, N / 2)
-    assert np.mean(np.square(found.model.fitted - target)[~seen]) < 0.02
+    fitted, _ = pursue(families, partial(projection.without, 0, 11), hidden, ROOTS, seen, 1, N)
+    assert np.mean(np.square(fitted - target)[seen == 0]) < 0.02
 
 
-def test_the_network_has_the_gradient_of_its_loss(rng):
-    first, second = network.FIRST, network.SECOND
-    shapes = [(1, 2 * first, 4), (1, 2 * second, first + 1), (1, 1, first + 1 + second)]
-    layers = [rng.normal(size=shape) / 4 for shape in shapes]
-    inputs, target = rng.normal(size=(1, 4, 20)), rng.normal(size=(1, 20))
-    slopes = [np.empty(shape) for shape in shapes]
-    network.backpropagate(layers, inputs, target, slopes)
-    for place, layer in enumerate(layers):
-
-        def loss(values, place=place):
-            moved = [*layers[:place], values.reshape(shapes[place]), *layers[place + 1 :]]
-            return np.mean(np.square(network.predict(moved, inputs) - target)) / 2
-
-        expected = approx_fprime(layer.ravel(), loss)
-        np.testing.assert_allclose(slopes[place].ravel(), expected, atol=1e-5)
+SMALL = Network(((1, 2, 3), (2, 4, 1)), rate=0, sparsity=2, rank=5)
 
 
-def test_the_envelopes_have_the_gradient_of_their_loss(rng):
-    planes, scales = rng.normal(size=(1, 2, 5, 3)), rng.normal(size=(1, 2, 1))
-    table, target = rng.normal(size=(1, 20, 3)), rng.normal(size=(1, 20))
+def plain_network(weights, table):
+    """The equations of `units.py`, a unit at a time."""
+    edges, hidden = SMALL.edges, np.zeros((6, len(table)))
+    first, later = (w.reshape(edges[-1], -1) for w in np.split(weights, [edges[-1] * 4]))
+    for unit in range(6):
+        z = (first @ table.T + later @ hidden)[edges[unit] : edges[unit + 1]]
+        if len(z) > 2:
+            hidden[unit] = (softmax(z, axis=0) * z).sum(axis=0)
+        else:
+            hidden[unit] = np.tanh(z[0]) if len(z) == 1 else z[0] * (1 + np.tanh(z[1]))
+    return first[-1] @ table.T + later[-1] @ hidden
 
-    def loss(values):
-        maxima = np.logaddexp.reduce(values[2:].reshape(2, 5, 3) @ table[0].T, axis=1)
-        return np.mean(np.square(values[:2] @ maxima - target)) / 2
 
-    _, by_plane, by_scale = envelopes.gradients(planes, scales, table, target)
-    expected = approx_fprime(np.r_[scales.ravel(), planes.ravel()], loss)
-    np.testing.assert_allclose(np.r_[by_scale.ravel(), by_plane.ravel()], expected, atol=1e-4)
+def test_the_compiled_network_has_the_value_and_gradient_of_its_equations(rng):
+    weights, table = starting_weights(SMALL, 3, rng), rng.normal(size=(20, 4))
+    work, gradient = np.zeros((3, SMALL.edges[-1] + 2, 20), "f4"), np.empty(len(weights), "f4")
+    arguments = weights.astype("f4"), SMALL.edges, SMALL.layers, table.astype("f4"), work
+    units.forward(*arguments)
+    output = work[0, SMALL.edges[-1] - 1]
+    # Its exp is good to about one part in a thousand.
+    np.testing.assert_allclose(output, plain_network(weights, table), atol=5e-3)
+    output[:] = 1 / 20
+    units.backward(*arguments, gradient)
+    expected = approx_fprime(weights, lambda w: plain_network(w, table).mean())
+    free = np.r_[np.ones(SMALL.edges[-1] * 4, bool), SMALL.sees.ravel()]
+    np.testing.assert_allclose(gradient[free], expected[free], atol=5e-3)
+
+
+def test_the_quadratic_bound_has_the_gradient_of_the_penalty(rng):
+    rows = SMALL.edges[-1]
+    weights = rng.uniform(0.3, 2, rows * 10) * rng.choice([-1, 1], rows * 10)
+
+    def penalty(values):
+        first = values[: rows * 4].reshape(rows, 4)[:, :3]
+        sizes = np.abs(np.r_[first.ravel(), values[rows * 4 :]])
+        return 2 * np.log1p(sizes).sum() + 5 * 3 * np.log1p(np.linalg.svdvals(first) / 3).sum()
+
+    decay, metric = quadratic_bound(SMALL, weights, 3, 1.0)
+    gradient = decay * weights
+    gradient[: rows * 4] += (weights[: rows * 4].reshape(rows, 4) @ metric).ravel()
+    np.testing.assert_allclose(gradient, approx_fprime(weights, penalty), atol=2e-3)
 
 
 def test_batches_follow_the_weights_and_never_hold_a_left_out_draw(rng):
-    weights = np.array([[0, 0, 1, 3], [2, 1, 1, 0]]) / 4
-    chosen = batches(weights, 100, rng)
-    for row, own in zip(weights, chosen.transpose(1, 0, 2), strict=True):
-        counts = np.bincount(own.ravel(), minlength=4)
-        np.testing.assert_allclose(counts / own.size, row, rtol=4 * np.sqrt(3 / own.size))
+    weights = np.tile([0, 1, 3, 4], 100) / 800
+    counts = np.bincount(batches(weights, 100, rng).ravel() % 4, minlength=4)
+    np.testing.assert_allclose(counts / counts.sum(), 100 * weights[:4], rtol=4 * np.sqrt(7 / 4800))
 
 
 def test_stacking_weighs_fits_by_their_precision_out_of_fold(rng):
-    target = rng.normal(size=N)
-    outside = target + rng.normal(size=(2, N)) * [[1], [2]]
-    fits = np.stack([[np.ones(N), np.zeros(N)], outside], axis=1)
-    assert stack(fits, target, LAYOUT.weights)[0, 0] == pytest.approx(0.8, abs=0.03)
+    outside = rng.normal(size=(2, N)) * [[1], [2]] * ROOTS
+    candidates = np.stack([[np.ones(N), np.zeros(N)], outside], axis=1)
+    assert stack(candidates)[0, 0] == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_rising_curve_restores_a_threshold(rng):
+    fit, weights = rng.normal(size=N), 1.0 * (np.arange(N) < N // 2)
+    target = np.where(weights, fit > 0.7, 100)
+    assert np.mean(np.square(linked(fit, weights, target) - (fit > 0.7))) < 0.002
 
 
 def test_widening_adds_in_quadrature_and_does_not_cancel(rng):
