@@ -1,6 +1,7 @@
 """Kinds of group effect, against closed forms and brute force."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -134,6 +135,33 @@ def test_fitted_labels_are_new_groups_too():
     rows = {"site": [2, "other"], "where": [0, 0, 1], "x": [0, 1, 2]}
     result = ppv.partition(posterior(), model=model, new="site", new_data=rows)
     assert_close(result, [B**2 * 2 / 3, TAU**2, SIGMA**2], 1e-9)
+
+
+def test_new_rows_need_no_index():
+    model = intercepts(lambda eta, s, **kw: pm.Normal("y", eta, s, **kw))
+    result = ppv.partition(
+        posterior(), model=model, new="site", new_data=pd.DataFrame({"x": [0, 2]})
+    )
+    assert_close(result, [B**2, TAU**2, SIGMA**2], 1e-9)
+
+
+def test_effects_that_sum_to_zero():
+    with start() as m:
+        pm.Normal("y", m["eta"] + pm.ZeroSumNormal("z", m["tau"], dims="site")[SITE], **Y)
+    result = ppv.partition(posterior(), model=m, new="site")
+    assert_close(result, [ETA.var(axis=1), TAU**2 * (1 - 1 / SITES), 1], 1e-9)
+
+
+def test_membership_of_several_groups():
+    weights = np.random.default_rng(0).dirichlet(np.ones(2 * SITES), ROWS)
+    with start(room=range(2 * SITES)) as m:
+        rooms = weights @ pm.Normal("v", 0, m["omega"], dims="room")
+        pm.Normal("y", m["eta"] + rooms + pm.Normal("z", dims="site")[SITE], **Y)
+    idata = posterior(v=(["room"], normal(2 * SITES)))
+    with pytest.raises(ValueError, match=r"pass new='room'.*Add 'site'"):
+        ppv.partition(idata, model=m)
+    result = ppv.partition(idata, model=m, new=["room", "site"])
+    assert_close(result, [ETA.var(axis=1), OMEGA**2 * (weights**2).sum() / ROWS, 1, 1], 1e-9)
 
 
 def kinship(size):

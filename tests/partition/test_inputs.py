@@ -47,7 +47,7 @@ def result(linear):
 def test_moments_give_r2_but_no_icc():
     data = draws(mu=(["obs"], ETA), sigma=SIGMA).assign_coords(x=("obs", X))
     found = ppv.partition(data, mean="mu", sd="sigma", by="x")
-    assert_close(found, [ETA.var(axis=1), 0, SIGMA**2], 1e-9)
+    assert_close(found, [ETA.var(axis=1), SIGMA**2], 1e-9)
     expected = ETA.var(axis=1) / (ETA.var(axis=1) + SIGMA**2)
     np.testing.assert_allclose(found.r2.sel(kind="conditional").values.ravel(), expected)
     assert "ICC" not in repr(found)

@@ -1,5 +1,7 @@
 """Each likelihood on both scales, against closed forms and plain quadrature."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -160,6 +162,14 @@ LINKS = {
         lambda eta, s, **kw: pm.Gamma("y", alpha=s, beta=s * (eta + 30), **kw),
         (ETA.mean(axis=1) + 30) ** 2 / SIGMA,
     ),
+    "logit of a beta, by hand": (
+        lambda eta, s, **kw: pm.Beta("y", mu=1 / (1 + pt.exp(-eta)), nu=s, **kw),
+        1 / ((1 + SIGMA) * CENTRE * (1 - CENTRE)),
+    ),
+    "inverse square, wald": (
+        lambda eta, s, **kw: pm.Wald("y", 1 / pt.sqrt(eta + 30), s, **kw),
+        4 * (ETA.mean(axis=1) + 30) ** 1.5 / SIGMA,
+    ),
     "identity, censored": (
         lambda eta, s, **kw: pm.Censored("y", pm.Normal.dist(eta, s), 0, None, **kw),
         SIGMA**2,
@@ -176,7 +186,8 @@ def test_link_scale(name):
     likelihood, residual = LINKS[name]
     result = split(likelihood, scale="link")
     assert_close(result, [ETA.var(axis=1), TAU**2, residual], 1e-9)
-    assert result.dataset.attrs["link"] == name.replace(",", " ").split()[0]
+    assert result.dataset.attrs["link"] == re.split(",| of | by ", name)[0]
+    assert result.dataset.attrs["method"] == "exact"
 
 
 def test_an_exposure_is_an_offset_however_it_is_written():

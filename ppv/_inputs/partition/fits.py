@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppv._conditioning.rows import Projection
 from ppv._core.blocks import NO_EFFECTS
 from ppv._core.estimate import Array
 from ppv._diagnostics import mixing, tails
 from ppv._diagnostics.doubts import Doubt
 from ppv._inputs.opening import Readable, open_fit
-from ppv._inputs.partition.predictors import ALL, Predictors, from_arrays
+from ppv._inputs.partition.predictors import ALL, OTHERS, Predictors, from_arrays
 from ppv._inputs.partition.split import Split, over_rows
 from ppv._inputs.request import Request
 from ppv._inputs.traces.source import TraceSource
@@ -93,8 +94,11 @@ def assembled(
     extra: Array | float = 0.0,
 ) -> Partitioned:
     """Name the terms of a `split`, add the `extra` residual, and put the draws back in order."""
-    steps = {ALL: None} if by is None or not split.means else predictors().split(by, split.means[0])
-    names = [*steps, *groups, RESIDUAL]
+    steps: dict[str, Projection | None] = {ALL: None}
+    if by is not None and split.means:
+        steps = _without_idle_rest(predictors().split(by, split.means[0]), split)
+    # In `y ~ year + (1|year)` a predictor has the name of a group.
+    names = [*steps, *(f"new {name}" if name in steps else name for name in groups), RESIDUAL]
     if twice := [name for place, name in enumerate(names) if name in names[:place]]:
         raise ValueError(
             f"Two terms would be called {twice[0]!r}. Give the predictor another name, as in "
@@ -123,6 +127,18 @@ def assembled(
         notes=notes,
         warnings=warnings,
     )
+
+
+def _without_idle_rest(
+    steps: dict[str, Projection | None], split: Split
+) -> dict[str, Projection | None]:
+    """The other predictors get no term if they explain nothing, as those of the noise do not."""
+    *named, last = steps
+    if last != OTHERS or not named:
+        return steps
+    rest = split.terms(list(steps.values()))[:, len(named)]
+    is_idle = (rest <= 1e-12 * split.between).all()
+    return {name: steps[name] for name in named} if is_idle else steps
 
 
 def _as_chains(labels: dict[Any, Array], weights: Array | None) -> tuple[Array, dict[str, Array]]:

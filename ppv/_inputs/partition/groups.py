@@ -1,13 +1,12 @@
 """Which effects of a PyMC model belong to groups, and drawing those without regard to the fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-import xarray as xr
 from pytensor.graph import ancestors
 from pytensor.tensor.random.type import RandomType
 
@@ -20,9 +19,10 @@ from ppv._inputs.pymc.hierarchy import effects
 from ppv._inputs.pymc.operations import (
     Tensor,
     is_array,
-    lookups,
+    kind,
     operation,
     random_parts,
+    uncopied,
     value_ancestors,
 )
 from ppv._inputs.pymc.prediction import Prediction, only_outcome
@@ -35,7 +35,8 @@ from ppv._messages import listing
 class Design:
     """The `pooled` variables of a target: those with levels, whose prior has parameters.
 
-    Those that have an independent level for each observation are `of_rows`.
+    Those that have an independent level for each observation are `of_rows`. `with_levels` adds
+    the effects that have a fixed prior.
     """
 
     def __init__(self, model: pm.Model, trace: Trace, request: Request) -> None:
@@ -52,20 +53,32 @@ class Design:
             for name, effect in effects(graph).items()
             if effect.parents and graph.variables[name] in behind and self._axes(name)
         ]
+        self.lookups = [pair for tensor in self.tensors for pair in self._picks(tensor)]
+        self.with_levels = [
+            name
+            for name in graph.free
+            if graph.variables[name] in behind and (name in self.pooled or self._levels(name))
+        ]
         self.of_rows = list(filter(self._is_of_rows, self.pooled))
 
     def completed(self, request: Request) -> Request:
-        """The request with every effect of a row among the new, and with a pedigree's labels."""
-        if request.new is None and (groups := self._groups()):
-            shown = groups[0] if len(groups) == 1 else groups
+        """The request with every effect of a row among the new, and the data that are implied."""
+        groups = self._dims(name for name in self.pooled if name not in self.of_rows)
+        if request.new is None and groups:
+            fixed = self._dims(name for name in self.with_levels if name not in self.pooled)
+            others = [dim for dim in fixed if dim not in groups]
             raise ValueError(
-                f"The model has effects for the levels of {listing(groups)}. To make those groups, "
-                f"pass new={shown!r}, outermost first. To count their fitted values among the "
-                "predictors, pass new=[]."
+                f"The model pools effects over the levels of {listing(groups)}. To make those "
+                f"groups, pass new={groups[0] if len(groups) == 1 else groups!r}, outermost first. "
+                + (f"Add {listing(others)} if its levels are a sample too. " if others else "")
+                + "To count their fitted values among the predictors, pass new=[]."
             )
         extra = [name for name in self.of_rows if not self._is_named(name, request.new_names)]
         request = replace(request, new=[*request.new_names, *extra])
-        return replace(request, new_data=self._with_labels(request))
+        if implied := self._implied(request):
+            given = {} if request.new_data is None else dict(request.new_data.items())
+            return replace(request, new_data=given | implied)
+        return request
 
     def _axes(self, name: str) -> set[Axis]:
         return set(self.axes.of(self.graph.variables[name])) - {None}
@@ -84,7 +97,7 @@ class Design:
             return False
         if self.rows and self.rows <= own:
             return True
-        indices = [index for axis, index in self.axes.looked_up(self.tensors) if axis in own]
+        indices = [index for axis, index in self.lookups if axis in own]
         return bool(indices) and all(map(self._is_one_to_one, indices))
 
     def _is_one_to_one(self, index: Tensor) -> bool:
@@ -97,38 +110,66 @@ class Design:
         [values] = numpy_function([], [index])()
         return len(np.unique(values)) == values.size
 
-    def _groups(self) -> list[str]:
-        """What `new` could name: the dimensions that rows look up, or lie along."""
-        picked, arrays = set(self.rows), []
-        for tensor in self.tensors:
-            for place, index in lookups(tensor).items():
-                if getattr(tensor.owner.inputs[index], "ndim", 0):
-                    picked.add(self.axes.of(tensor.owner.inputs[0])[place])
-                    arrays.append(tensor.owner.inputs[0])
-        mixed = self.graph.roots(arrays)
-        found = []
-        for name in (name for name in self.pooled if name not in self.of_rows):
-            own = [axis for axis in self._axes(name) if axis in picked]
-            if not own and name in mixed and is_linked(self.axes, name):
-                own = list(self._axes(name))
-            dims = [self.axes.name(axis) for axis in own]
-            found += [dim if dim in self.graph.lengths else name for dim in dims]
-        return sorted(dict.fromkeys(found), key=lambda dim: self.fitted.lengths.get(dim, np.inf))
+    def _levels(self, name: str) -> list[Axis]:
+        """The axes of a variable among which the rows choose, directly or through a matrix."""
+        own = [axis for axis in self.axes.of(self.graph.variables[name]) if axis is not None]
+        picked = {axis for axis, _ in self.lookups} | self.rows
+        if direct := [axis for axis in own if axis in picked]:
+            return direct
+        arrays = [t.owner.inputs[0] for t in self.tensors if self._picks(t)]
+        is_mixed = name in self.graph.roots(arrays) and is_linked(self.axes, name)
+        return (
+            own[:1] if is_mixed or any(self._is_membership(t, name) for t in self.tensors) else []
+        )
 
-    def _with_labels(self, request: Request) -> Any:
-        """An index into a pedigree counts among the fitted levels, unless others are given."""
-        given = request.new_data
-        if not isinstance(given, Mapping | pd.DataFrame):
-            return given
-        labels = {}
+    def _picks(self, tensor: Tensor) -> list[tuple[Axis, Tensor]]:
+        return [pair for pair in self.axes.looked_up([tensor]) if getattr(pair[1], "ndim", 0)]
+
+    def _is_membership(self, product: Tensor, name: str) -> bool:
+        """Whether this is Z u, where each row of Z has weights that add up to one."""
+        if operation(product) != "Dot" or self.graph.roots(product.owner.inputs[:1]):
+            return False
+        if name not in self.graph.roots(product.owner.inputs[1:]):
+            return False
+        [matrix] = numpy_function([], product.owner.inputs[:1])()
+        return bool(matrix.min() >= 0 and np.allclose(matrix.sum(axis=-1), 1))
+
+    def _dims(self, names: Iterable[str]) -> list[str]:
+        """What `new` would call the levels of these variables, the fewest first."""
+        pairs = ((name, self.axes.name(axis)) for name in names for axis in self._levels(name))
+        found = dict.fromkeys(dim if dim in self.graph.lengths else name for name, dim in pairs)
+        return sorted(found, key=lambda dim: self.fitted.lengths.get(dim, np.inf))
+
+    def _implied(self, request: Request) -> dict[str, Any]:
+        """What `new_data` need not say, as one new group is as good as another."""
+        given, found = request.new_data, dict[str, Any]()
+        if not isinstance(given, Mapping | pd.DataFrame | None):
+            return found
         for dim in (dim for dim in request.new_names if dim in self.fitted.labels):
             axis = self.axes.named(dim)
-            is_given = isinstance(given, xr.Dataset) and dim in given.coords
-            is_given |= any(name in given for name in (dim, *self.axes.data_on(axis)))
-            linked = any(is_linked(self.axes, name) for name in self.axes.variables_on(axis))
-            if linked and not is_given and axis not in self.rows:
-                labels[dim] = self.fitted.labels[dim]
-        return {**dict(given.items()), **labels} if labels else given
+            members, data = self.axes.variables_on(axis), self.axes.data_on(axis)
+            is_zero_sum = any(kind(self.graph.variables[n]) == "ZeroSumNormalRV" for n in members)
+            if given is None:
+                found |= {dim: self.fitted.labels[dim]} if is_zero_sum else {}
+            elif any(name in given for name in (dim, *data)) or axis in self.rows:
+                continue
+            elif any(is_linked(self.axes, name) for name in members):
+                # An index into a pedigree counts among the fitted levels.
+                found[dim] = self.fitted.labels[dim]
+            elif not data and (index := self._only_index(axis)) and index not in given:
+                found[index] = 0
+        return found
+
+    def _only_index(self, axis: Axis) -> str | None:
+        """The data that pick a level for each row, if they do nothing else and no others do."""
+        indices = {index for own, index in self.lookups if own == axis}
+        sources = {uncopied(index, ["Cast"]) for index in indices}
+        if len(sources) != 1 or (source := sources.pop()) in value_ancestors(
+            self.target, skip_indices=True
+        ):
+            return None
+        others = (index for own, index in self.lookups if own != axis)
+        return None if source in ancestors(others) else self.graph.names.get(source)
 
 
 def is_linked(axes: AxisMap, name: str) -> bool:

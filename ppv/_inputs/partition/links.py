@@ -20,6 +20,7 @@ from ppv._core.estimate import Array
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import Split
 from ppv._inputs.pymc import likelihood
+from ppv._inputs.pymc.dependence import SMOOTH
 from ppv._inputs.pymc.evaluation import numpy_function
 from ppv._inputs.pymc.families import parameters
 from ppv._inputs.pymc.operations import (
@@ -78,11 +79,11 @@ OF_PROBABILITY = (
 )
 LOG = Link("log", lambda xp, mean: xp.log(mean), lambda x: np.exp(-x))
 OF_MEAN = (
-    LOG,
     *OF_PROBABILITY,
-    Link("inverse", lambda xp, mean: 1 / mean, np.square),
-    Link("inverse square", lambda xp, mean: mean**-2.0, lambda x: 2 * np.abs(x) ** 1.5),
+    LOG,
     Link("softplus", lambda xp, mean: xp.log(xp.expm1(mean)), lambda x: 1 + np.exp(-x)),
+    Link("inverse square", lambda xp, mean: mean**-2.0, lambda x: 2 * np.abs(x) ** 1.5),
+    Link("inverse", lambda xp, mean: 1 / mean, np.square),
 )
 
 
@@ -196,7 +197,14 @@ class Probe:
         self.examples = dict(zip(self.candidates, values[len(leaves) + 1 :], strict=True))
 
     def match(self, links: Sequence[Link]) -> Match | None:
-        return next(self._matches(links), None)
+        """The earlier of two links wins: 1 / (1 + exp(-x)) is no inverse link."""
+        found = []
+        for match in self._matches(links):
+            behind = value_ancestors(match.tensor, [*self.given, *self.effects])
+            if not any(self._flaws(match)) and SMOOTH.isdisjoint(map(operation, behind)):
+                return match
+            found.append(match)
+        return min(found, key=lambda own: (self._flaws(own), links.index(own.link)), default=None)
 
     def predictor(self, match: Match, any_origin: bool) -> Tensor:
         """link(mean), without the round trip that would saturate and hide a linear function."""
@@ -235,19 +243,12 @@ class Probe:
         return self.examples[match.tensor].shape == self.base.shape
 
     def _matches(self, links: Sequence[Link]) -> Iterator[Match]:
-        """The best come first."""
-        others, places = [], np.eye(len(self.candidates))
-        for tensor, place in zip(self.candidates, places, strict=True):
+        for tensor, place in zip(self.candidates, np.eye(len(self.candidates)), strict=True):
             with np.errstate(all="ignore"):
-                means = np.array(
-                    [np.copy(self.function(*self.values, d * place)[0]) for d in SHIFTS]
-                )
+                means = [self.function(*self.values, d * place)[0].flatten() for d in SHIFTS]
             for link in links:
-                if factor := _factor(link, means.reshape(len(SHIFTS), -1)):
-                    others.append(match := Match(link, tensor, factor))
-                    if not any(self._flaws(match)):
-                        yield match
-        yield from sorted(others, key=self._flaws)
+                if factor := _factor(link, np.array(means)):
+                    yield Match(link, tensor, factor)
 
     def _flaws(self, match: Match) -> tuple[bool, bool, bool]:
         """Whether rows share its elements, effects bypass it, and a parameter scales it."""
@@ -296,7 +297,7 @@ def _classes(rv: Tensor) -> Tensor | None:
 def _linked_moments(rv: Tensor, moments: Sequence[Tensor]) -> tuple[Tensor, Tensor, bool]:
     """What the link applies to, its variance, and whether it is the chance of a binary event."""
     if (classes := _classes(rv)) is not None:
-        return 1 - classes[..., 0], pt.zeros(()), True
+        return classes[..., 0], pt.zeros(()), True
     if kind(rv) in ("BernoulliRV", "BinomialRV"):
         return parameters(rv)[-1], pt.zeros(()), True
     if kind(rv) == "BetaBinomialRV":
@@ -311,9 +312,9 @@ def _check_parallel(outcome: Outcome, classes: Tensor, link: Link) -> None:
     p = p.reshape(-1, p.shape[-1])
     above = p[:, ::-1].cumsum(axis=1)[:, ::-1]
     with np.errstate(all="ignore"):
-        for passing in (above[:, 1:], above[:, 1:] / above[:, :-1]):
-            inside = (passing > TOLERANCE) & (passing < 1 - TOLERANCE) & (above[:, 1:] > TOLERANCE)
-            values = np.ma.masked_where(~inside, link.function(np, passing))
+        for stopping in (1 - above[:, 1:], (p / above)[:, :-1]):
+            inside = (stopping > TOLERANCE) & (above[:, 1:] > TOLERANCE)
+            values = np.ma.masked_where(~inside, link.function(np, stopping))
             if np.ma.ptp(values - values[:, :1], axis=0).filled(0).max() < 1e-4:
                 return
     raise _no_link(outcome.source.prediction.name, "its classes have predictors of their own")

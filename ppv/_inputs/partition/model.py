@@ -41,7 +41,7 @@ def of_model(data: Any, request: Request, by: Any, scale: str) -> Partitioned:
         request, pooled, of_rows = formula.completed(request), [*formula.factors], formula.of_rows
     elif isinstance(model, pm.Model) and "__obs__" not in model.coords:
         design = Design(model, Trace.of(data, request.sample_dims), request)
-        request, pooled, of_rows = design.completed(request), design.pooled, design.of_rows
+        request, pooled, of_rows = design.completed(request), design.with_levels, design.of_rows
     source = open_fit(data, request)
     assert isinstance(source, ModelSource)
     check_size(source.sample.size, source.points.axes, by)
