@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ppv._averages.members import Members
+from ppv._averages.scenarios import InputsFirst
 from ppv._averages.source import AverageSource
 from ppv._averages.weights import Weights
 from ppv._core.estimate import Array
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
+from ppv._inputs.uncertain import uncertain_entries
 from ppv._messages import suggestion
 from ppv._results.display import Report, Reported, Table, number
 
@@ -81,8 +83,10 @@ class ModelAverage(Reported):
         return self._levels[factor]
 
     def _source(self, request: Request) -> Source:
-        steps = request.steps(list(self.factors))
-        return AverageSource(self._levels, self._weights, self._members, steps, request)
+        inputs = uncertain_entries(request.new_data)
+        steps = request.steps([*self.factors, *inputs])
+        source = AverageSource(self._levels, self._weights, self._members, steps, request)
+        return InputsFirst(source, self._members, request) if inputs else source
 
     def _report(self) -> Report:
         top = self.weights.nlargest(MAX_MODELS_SHOWN).reset_index(name=" ")

@@ -19,6 +19,7 @@ from ppv._inputs.source import Source
 from ppv._inputs.steps import Steps
 from ppv._inputs.traces.columns import split_element
 from ppv._inputs.traces.trace import TARGET_GROUPS, Trace
+from ppv._inputs.uncertain import NOTE, Spare, uncertain_entries
 from ppv._measures.measure import Measure
 from ppv._messages import listing, suggestion, track
 from ppv._results.description import Description
@@ -61,7 +62,8 @@ class Fit:
     def own(self, request: Request, within: Steps, seed: np.random.Generator) -> Request:
         """The request to an average, less what this fit does not have."""
         names = self.names
-        by = within.renamed(lambda name: [name] if _has(names, name) else [])
+        steps = [*names, *uncertain_entries(request.new_data)]
+        by = within.renamed(lambda name: [name] if _has(steps, name) else [])
         new = [name for name in request.new_names if name in names] or None
         return replace(request, by=by, new=new, model=self.model, random_seed=seed)
 
@@ -98,6 +100,7 @@ class Fits:
 
     def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
         everywhere = [name for fit in self.fits for name in fit.names]
+        everywhere += uncertain_entries(request.new_data)
         for name in [*within.merged().variables, *request.new_names]:
             if not _has(everywhere, name):
                 raise ValueError(
@@ -128,9 +131,11 @@ class FitsSource(Source):
 
         descriptions = [source.description for source in self.sources]
         group = descriptions[0].facts.get("group")
+        notes = [f"Draws are from the group {group!r} of each fit."] if group else []
+        notes += [note for own in descriptions for note in own.notes if note.startswith(NOTE)]
         self.description = replace(
             descriptions[0],
-            notes=(f"Draws are from the group {group!r} of each fit.",) if group else (),
+            notes=tuple(dict.fromkeys(notes)),
             facts={"group": group} if group else {},
             warnings=tuple(
                 dict.fromkeys(text for found in descriptions for text in found.warnings)
@@ -169,6 +174,8 @@ def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:
         if given is not None and not len(own) and sources:
             axes = next(iter(sources.values())).description.axes
             own = _usable(fit.model, {dim: axes.coords[dim].values for dim in axes.sizes})
+        if uncertain := uncertain_entries(given):
+            own = {name: Spare(value) for name, value in uncertain.items()} | {**own}
         try:
             request = replace(requests[place], new_data=None if given is None else own)
             sources[place] = open_fit(fit.data, request)

@@ -94,11 +94,13 @@ class AverageSource(Source):
     def reweighted(self, rng: np.random.Generator) -> Sequence[Source]:
         if self.weights.replicates is None:
             return ()
-        others = []
-        for logs in self.weights.replicates(rng)[:, self.levels.index]:
-            others.append(other := copy(self))
-            other.mixture = replace(self.mixture, weights=Estimate.known(softmax(logs)))
-        return others
+        replicates = self.weights.replicates(rng)[:, self.levels.index]
+        return [self.with_weights(softmax(logs)) for logs in replicates]
+
+    def with_weights(self, weights: Array) -> "AverageSource":
+        other = copy(self)
+        other.mixture = replace(self.mixture, weights=Estimate.known(weights))
+        return other
 
     def _cells(self, known: Subset) -> Array:
         factors = [name for name in self.steps.merged(known).variables if name in self.levels]

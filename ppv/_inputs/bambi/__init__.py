@@ -14,10 +14,10 @@ from ppv._inputs.bambi.centring import is_centred
 from ppv._inputs.bambi.outcome import add_outcome, check_outcome
 from ppv._inputs.bambi.predictors import NEW, Predictors
 from ppv._inputs.bambi.rows import OBS, Rows
+from ppv._inputs.bambi.uncertain import INPUT
 from ppv._inputs.pymc.graph import Graph
 from ppv._inputs.pymc.hierarchy import levels_of
 from ppv._inputs.request import Request
-from ppv._inputs.steps import Steps
 from ppv._inputs.traces.trace import Trace
 from ppv._measures.measure import Form
 from ppv._messages import suggestion
@@ -47,6 +47,7 @@ def translate(
     rows = Rows(model, request.new_data)
     centred = is_centred(model, trace, trace.parameter_group(request.group), attrs)
     with pm.Model(coords={OBS: list(rows.index)}, model=None) as rebuilt:
+        inputs = rows.add_inputs()
         predictors = Predictors(model, rows, request.new_names, centred)
         response = add_outcome(model, predictors, classes)
     for factor in request.new_names:
@@ -55,16 +56,24 @@ def translate(
                 f"`new` names {factor!r}, which is not a grouping factor. "
                 f"{suggestion(factor, predictors.factors)}"
             )
-    by = (
-        None if request.by is None else Steps.parse(request.by).renamed(partial(_with_new, rebuilt))
-    )
+    steps = request.steps([..., *rows.uncertain, *predictors.new])
+    by = None if request.by is None and not inputs else steps.renamed(partial(_in_model, rebuilt))
     return rebuilt, replace(
-        request, target=request.target or response, by=by, new_data=None, new=predictors.new
+        request,
+        target=request.target or response,
+        by=by,
+        new_data=inputs or None,
+        new=predictors.new,
     )
 
 
-def _with_new(rebuilt: pm.Model, name: str) -> list[str]:
-    """A group-specific term stands for the effects of new groups as well as of known ones."""
+def _in_model(rebuilt: pm.Model, name: str) -> list[str]:
+    """A group-specific term stands for the effects of new groups as well as of known ones.
+
+    An uncertain column stands for itself, and not for its coefficient.
+    """
+    if INPUT.format(name) in rebuilt.named_vars:
+        return [INPUT.format(name)]
     return [own for own in (name, NEW.format(name)) if own in rebuilt.named_vars] or [name]
 
 

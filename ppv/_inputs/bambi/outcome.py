@@ -1,5 +1,6 @@
 """A Bambi family as the distribution of a new outcome."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -79,6 +80,8 @@ def _parameters(model: Any, predictors: Predictors) -> dict[str, Any]:
             arguments[name] = pm.Deterministic(component.alias or name, arguments[name], dims=OBS)
     if hasattr(family, "transform_backend_kwargs"):
         arguments = family.transform_backend_kwargs(arguments)
+    if isinstance(family, BinomialBaseFamily) and (names := _uncertain_trials(term, rows)):
+        arguments["n"] = rows.varying(names, partial(_trials, term)).astype("int64")
     # Only now is an ordinal `p` the probability of each class, as in Bambi's predictions.
     if isinstance(family, Categorical | Cumulative | StoppingRatio):
         dim = f"{get_aliased_name(term)}_dim"
@@ -87,6 +90,12 @@ def _parameters(model: Any, predictors: Predictors) -> dict[str, Any]:
         arguments["p"] = pm.Deterministic(name, arguments["p"], dims=(OBS, dim))
     del arguments["observed"]
     return arguments
+
+
+def _uncertain_trials(term: Any, rows: Rows) -> set[str]:
+    [part] = term.term.components
+    successes = map(str, part.call.args[:1] if rows.uncertain else ())
+    return (rows.uncertain.keys() & part.var_names).difference(successes)
 
 
 def _trials(term: Any, rows: Rows) -> Array:

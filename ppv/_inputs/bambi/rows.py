@@ -5,12 +5,14 @@ held at its fitted value. It is used only if the fitted rows come out as they di
 """
 
 import copy
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 from formulae.categorical import CategoricalBox
 from formulae.terms import Intercept, Variable
 from formulae.terms.call_resolver import LazyCall, LazyValue, LazyVariable
@@ -18,6 +20,10 @@ from formulae.utils import get_interaction_matrix
 from pandas.api.types import is_list_like
 
 from ppv._core.estimate import Array
+from ppv._inputs.bambi.uncertain import INPUT, ByRow, read_columns
+from ppv._inputs.pymc.evaluation import vectorised
+from ppv._inputs.pymc.inputs.reading import Input, check_not_meant_as_draws
+from ppv._inputs.pymc.operations import Tensor
 from ppv._messages import suggestion
 
 OBS = "__obs__"
@@ -26,18 +32,71 @@ CODINGS = {"C": "data", "S": "data", "T": "data", "offset": "x"}
 
 
 class Rows:
-    """The rows of `new_data`, or without it the fitted ones. Terms are those of `formulae`."""
+    """The rows of `new_data`, or without it the fitted ones. Terms are those of `formulae`.
+
+    For each `uncertain` column, `new` holds one draw, and `data` a variable of the rebuilt model.
+    """
 
     def __init__(self, model: Any, new_data: Any) -> None:
         self.fitted = _fitted_rows(model)
+        uncertain = read_columns(model, new_data)
+        if uncertain:
+            new_data = {**new_data} | {name: own.example for name, own in uncertain.items()}
         self.new = None if new_data is None else _frame(new_data)
         self.index = (self.fitted if self.new is None else self.new).index
+        for name in uncertain:
+            self._check_complete(name)
+        self.uncertain = {name: own.at(self.index) for name, own in uncertain.items()}
+        self.data: dict[str, Tensor] = {}
 
-    def columns(self, term: Any) -> Array:
+    def add_inputs(self) -> dict[str, Input]:
+        """Add the uncertain columns to the current model, and return its `new_data`."""
+        for name, own in self.uncertain.items():
+            example = np.broadcast_to(own.input.draws[:, 0], len(self.index)).astype(float)
+            self.data[name] = pm.Data(INPUT.format(name), example, dims=OBS)
+        return {INPUT.format(name): own.input for name, own in self.uncertain.items()}
+
+    def varying(self, names: Collection[str], function: Callable[["Rows"], Array]) -> Any:
+        """A `function` of the rows. It is a tensor if any of the columns `names` is uncertain."""
+        if self.uncertain.keys().isdisjoint(names):
+            return function(self)
+        with np.errstate(all="ignore"):
+            by_row, tried = self._by_row(names, function), function(self.tried(names))
+        core = "n" * (tried.ndim - 1)
+        found = vectorised(by_row, f"...->({core})", tried.dtype.name)(
+            np.arange(len(self.index)), *(self.data[name] for name in by_row.columns)
+        )
+        return pt.specify_shape(found, (None, *tried.shape[1:]))
+
+    def tried(self, names: Collection[str]) -> "Rows":
+        """The rows at many draws of these columns, on which errors show before any work is done."""
+        return self._at(self._by_row(names, lambda rows: rows.index).tried())
+
+    def _by_row(self, names: Collection[str], function: Callable[["Rows"], Any]) -> ByRow:
+        assert self.new is not None
+        columns = {name: own for name, own in self.uncertain.items() if name in names}
+        return ByRow(partial(self._applied, function), self.new, columns)
+
+    def _applied(self, function: Callable[["Rows"], Array], frame: pd.DataFrame) -> Array:
+        return function(self._at(frame))
+
+    def _at(self, frame: pd.DataFrame) -> "Rows":
+        other = copy.copy(self)
+        other.new, other.index, other.uncertain = frame, frame.index, {}
+        return other
+
+    def columns(self, term: Any) -> Any:
         """The term's part of the design matrix."""
         if isinstance(term, Intercept):
             return np.ones((len(self.index), 1))
-        return reduce(get_interaction_matrix, map(self._columns, term.components))
+        return reduce(_interaction, map(self._component, term.components))
+
+    def _component(self, part: Any) -> Any:
+        column = self.uncertain.get(part.name) if isinstance(part, Variable) else None
+        if column is not None and column.labels is None and part.kind == "numeric":
+            # In plain sight, so that the engine can tell that the predictor is linear in it.
+            return self.data[part.name][:, None]
+        return self.varying(part.var_names, partial(Rows._columns, part=part))
 
     def groups(self, factor: Any) -> tuple[Array, Array]:
         """Each row's position among a grouping factor's levels, or -1; and its label."""
@@ -131,11 +190,8 @@ class Rows:
             raise ValueError(
                 f"`new_data` has no column {name!r}. {suggestion(name, self.new.columns)}"
             )
+        self._check_complete(name)
         old, new = pd.Series(fitted), self.new[name]
-        if new.isna().any():
-            raise ValueError(
-                f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows."
-            )
         if not isinstance(old.dtype, pd.CategoricalDtype):
             return pd.concat([old, new], ignore_index=True)
         levels = old.cat.categories
@@ -144,12 +200,39 @@ class Rows:
         unseen = list(dict.fromkeys(labels[places < 0]))
         return pd.Series([*old, *labels], dtype=old.cat.add_categories(unseen).dtype)
 
+    def _check_complete(self, name: str) -> None:
+        if self.new is not None and self.new[name].isna().any():
+            raise ValueError(
+                f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows."
+            )
+
+
+def width(columns: Any) -> int:
+    """The number of columns of an array or a tensor."""
+    return getattr(columns, "type", columns).shape[1]
+
+
+def _interaction(left: Any, right: Any) -> Any:
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        return get_interaction_matrix(left, right)
+    products = [left[:, place, None] * right for place in range(width(left))]
+    return pt.specify_shape(pt.concatenate(products, axis=1), (None, width(left) * width(right)))
+
 
 def _frame(new_data: Any) -> pd.DataFrame:
     if not isinstance(new_data, pd.DataFrame | Mapping):
         raise TypeError(f"With Bambi, `new_data` is a DataFrame; got {type(new_data).__name__}.")
+    for name in new_data if isinstance(new_data, Mapping) else ():
+        check_not_meant_as_draws(name, new_data[name], ())
     one_row = isinstance(new_data, Mapping) and not any(map(np.ndim, new_data.values()))
-    frame = pd.DataFrame([new_data] if one_row else new_data)
+    try:
+        frame = pd.DataFrame([new_data] if one_row else new_data)
+    except ValueError as error:
+        shapes = {name: np.shape(new_data[name]) for name in new_data}
+        raise ValueError(
+            f"The entries of `new_data` have the shapes {shapes}, and make no table: {error}. "
+            "Give each one value, which all rows share, or one for each row."
+        ) from None
     if not len(frame):
         raise ValueError("`new_data` has no rows.")
     return frame

@@ -63,6 +63,7 @@ def shape_in(sources: Sequence[Tensor], given: Sequence[Tensor]) -> Callable[[Te
         if name == "Vectorised":
             name = getattr(tensor.owner.op.function, "__name__", "")
         steering = {"Switch": inputs[:1], "TrueDiv": inputs[1:], "recurrence": inputs[:1]}
+        steering["gather"] = inputs[1:]
         steering |= {move: inputs[first:] for move, first in MOVES.items()}
         if name in LINEAR or (name == "Cast" and tensor.dtype.startswith("float")):
             return worst

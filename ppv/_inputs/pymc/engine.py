@@ -1,6 +1,6 @@
 """Choosing how a prediction's moments are found, and finding them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,11 +40,19 @@ class ModelBlock(Block):
 
 
 class Randomness:
-    """Some tensors in terms of their elementary random `sources`, and which elements need which."""
+    """Some tensors in terms of their elementary random `sources`, and which elements need which.
 
-    def __init__(self, prediction: Prediction, tensors: Sequence[Tensor]) -> None:
+    Sources that are `held` at a value for each draw count as parameters.
+    """
+
+    def __init__(
+        self,
+        prediction: Prediction,
+        tensors: Sequence[Tensor],
+        held: Mapping[Tensor, Array] | None = None,
+    ) -> None:
         self.parameters = prediction.parameters
-        self.values = self.parameters.require(tensors)
+        self.values = self.parameters.require(tensors) | dict(held or {})
         self.given = list(self.values)
         self.rewrite = Rewriter({tensor: tensor for tensor in self.given}, elementary)
         self.tensors = self.rewrite(tensors)

@@ -143,7 +143,9 @@ class Indices:
         """Where an index picks only levels that were asked for, the others are left out."""
         source, numbers = lookup.owner.inputs[0], pt.as_tensor(index)
         is_longer = any(self.numbering.is_longer(source, p) for p in self.axes.places(source, axis))
-        if is_longer or any(map(is_distribution, value_ancestors(numbers))):
+        behind = value_ancestors(numbers)
+        is_uncertain = any(self.extension.given[n] in behind for n in self.numbering.uncertain)
+        if is_longer or is_uncertain or any(map(is_distribution, behind)):
             return index, change.joined
         [found] = self.extension.evaluate([numbers])
         if found.max() >= len(change.joined):

@@ -33,7 +33,8 @@ class Learning:
         self.engine, self.classes = engine, classes
         self.prediction = prediction = engine.prediction
         self.graph, self.groups = prediction.graph, prediction.changes.groups
-        self.new, self.labelled = prediction.changes.new, Labelled(prediction)
+        self.new = {*prediction.changes.new, *prediction.inputs.given}
+        self.labelled = Labelled(prediction)
         self.steps, self.stored = self.labelled.expanded(steps), cache(stored)
         revealer = Revealer(engine, classes)
         self.revealed = cache(revealer.revealed)
@@ -51,7 +52,11 @@ class Learning:
                 raise ValueError(
                     f"`by` names {name!r}, which is data. Condition on a parameter{hint}."
                 )
-            if not self._effects([name]) and name not in (*self.groups, *self.graph.variables):
+            if not self._effects([name]) and name not in (
+                *self.groups,
+                *self.new,
+                *self.graph.variables,
+            ):
                 self.stored(name)
 
     def reveal(self, step: Step, point: int = 0) -> Given:

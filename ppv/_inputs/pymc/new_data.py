@@ -1,7 +1,7 @@
 """The `new_data` argument, checked against a model's data and dimensions."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,15 @@ from ppv._core.estimate import Array
 from ppv._inputs.labels import as_index, is_numbering, positions
 from ppv._inputs.pymc.axes import Axis, AxisMap
 from ppv._inputs.pymc.fitted import Fitted
+from ppv._inputs.pymc.inputs.reading import Input, check_not_meant_as_draws, example, read_inputs
 from ppv._inputs.pymc.operations import Tensor, is_array
+from ppv._inputs.uncertain import SAMPLE, Spare, is_sample, uncertain_entries
 from ppv._messages import listing, suggestion
+
+SHARING = (
+    " For one uncertain value that all points share, give a distribution with no `shape`, or "
+    "multiply it by an array of ones."
+)
 
 
 @dataclass
@@ -24,6 +31,7 @@ class NewData:
 
     `explicit` are the entries that the user passed, and not those found by comparing the model
     with the trace. Labels are `matched` to the fitted ones unless they only name the rows.
+    For the uncertain `inputs`, `values` holds an example.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -31,6 +39,7 @@ class NewData:
     labels: dict[Axis, pd.Index] = field(default_factory=dict)
     matched: dict[Axis, str] = field(default_factory=dict)
     explicit: set[str] = field(default_factory=set)
+    inputs: dict[str, Input] = field(default_factory=dict)
 
 
 def read_new_data(
@@ -40,6 +49,12 @@ def read_new_data(
     graph, data = axes.graph, NewData()
     entries = _entries(given)
     holders = (*graph.data, *graph.observations)
+    data.inputs = _inputs(axes, entries)
+    entries = {
+        name: data.inputs.get(name, own)
+        for name, own in entries.items()
+        if not isinstance(own, Spare | Input)
+    }
     for name in entries:
         if name not in holders and name not in axes.dims:
             raise ValueError(
@@ -76,6 +91,29 @@ def _entries(given: Any) -> dict[str, Any]:
     return {} if given is None else {str(name): given[name] for name in given}
 
 
+def _inputs(axes: AxisMap, entries: Mapping[str, Any]) -> dict[str, Input]:
+    """The uncertain entries, each with the axes of its data."""
+    graph, uncertain = axes.graph, uncertain_entries(entries)
+    for name, value in entries.items():
+        if name in (*graph.data, *graph.observations):
+            check_not_meant_as_draws(name, value, graph.dims[name])
+            # The model's own rows may be called `sample`.
+            if is_sample(value) and SAMPLE in graph.dims[name]:
+                del uncertain[name]
+        elif name == SAMPLE or (name not in axes.dims and not isinstance(value, Spare)):
+            uncertain.pop(name, None)
+        elif name in uncertain and not isinstance(value, Spare):
+            raise ValueError(
+                f"`new_data[{name!r}]` is uncertain, but {name!r} is a dimension. For an uncertain "
+                "group, give the labels here, and a distribution to the index that picks one."
+            )
+    # A Bambi model was rebuilt on the new rows, so its inputs only take the place of its data.
+    return {name: own for name, own in entries.items() if isinstance(own, Input)} | {
+        name: own if isinstance(entries[name], Spare) else own.along(graph.dims[name])
+        for name, own in read_inputs(uncertain, graph).items()
+    }
+
+
 def _still_set(axes: AxisMap, fitted: Fitted, entries: Mapping[str, Any]) -> dict[str, Any]:
     """What `pm.set_data` changed, less the rows for which `new_data` has others."""
 
@@ -84,6 +122,8 @@ def _still_set(axes: AxisMap, fitted: Fitted, entries: Mapping[str, Any]) -> dic
         return set(axes.of(axes.graph.variables[name])[:1] if holds else [axes.named(name)])
 
     def rows(name: str, value: Any) -> int:
+        if isinstance(value, Input):
+            return len(value.draws) if value.draws.ndim > 1 and 0 not in value.shared else 0
         return len(value) if np.ndim(value) else 0
 
     since = {
@@ -127,12 +167,17 @@ def _aligned(
 ) -> Any:
     """The bare values of one entry, in the order that its axes have in all the others."""
     graph, variable = axes.graph, axes.graph.variables[name]
+    uncertain = data.inputs.get(name)
     if not is_array(variable):
+        if uncertain:
+            raise TypeError(f"{name!r} is a sparse matrix, so it cannot be uncertain.")
         return entries[name]
-    value, indexes = _unlabelled(entries[name], graph.dims[name])
-    value = _checked(
-        value, variable, name, allow_missing=name not in data.explicit or _is_outcome(axes, name)
-    )
+    if uncertain:
+        value, indexes = _cast(_numbers(uncertain.draws, name), variable, name), uncertain.indexes
+    else:
+        value, indexes = _unlabelled(entries[name], graph.dims[name])
+        allow_missing = name not in data.explicit or _is_outcome(axes, name)
+        value = _checked(value, variable, name, allow_missing)
     for place, index in indexes.items():
         dim, axis = str(graph.dims[name][place]), axes.of(variable)[place]
         if axis not in data.labels:
@@ -148,15 +193,19 @@ def _aligned(
         if (places >= 0).all():
             value = value.take(places, place)
         elif (places >= 0).any() or data.matched.get(axis) not in entries:
-            value = _completed(
+            completed = _completed(
                 value, place, places, data.labels[axis], fitted.labels.get(dim), variable
             )
-            if value is None:
+            if completed is None:
                 raise ValueError(
                     f"In `new_data`, {name!r} has other labels along {dim!r} than the rest: "
                     f"{listing(index, 3)} and not {listing(data.labels[axis], 3)}. Give them the "
                     "same index."
                 )
+            value = completed
+    if uncertain:
+        data.inputs[name] = replace(uncertain, draws=value)
+        return example(value, variable.get_value(borrow=True) if name in graph.data else None)
     return value
 
 
@@ -178,6 +227,11 @@ def _completed(
     stored, old = positions(labels, own), variable.get_value(borrow=True)
     if ((places < 0) & (stored < 0)).any():
         return None
+    if value.ndim > old.ndim:
+        # Each draw of an uncertain input is completed alike.
+        old = np.broadcast_to(old[..., None], (*old.shape, value.shape[-1]))
+    if np.delete(value.shape, place).tolist() != np.delete(old.shape, place).tolist():
+        return None
     both = np.concatenate([value, old], axis=place)
     return both.take(np.where(places >= 0, places, value.shape[place] + stored), place)
 
@@ -193,11 +247,17 @@ def _is_outcome(axes: AxisMap, name: str) -> bool:
 def _measure(data: NewData, axes: AxisMap) -> None:
     sources = {axis: axes.name(axis) for axis in data.lengths}
     for name, value in data.values.items():
-        for axis, size in zip(axes.of(axes.graph.variables[name]), np.shape(value), strict=False):
+        own = zip(axes.of(axes.graph.variables[name]), np.shape(value), strict=False)
+        for place, (axis, size) in enumerate(own):
+            if name in data.inputs and place in data.inputs[name].shared:
+                continue
             if axis is not None and data.lengths.setdefault(axis, size) != size:
+                is_uncertain = not data.inputs.keys().isdisjoint([name, sources[axis]])
                 raise ValueError(
                     f"In `new_data`, {name!r} has {size} values along {axes.name(axis)!r}, but "
                     f"{sources[axis]!r} has {data.lengths[axis]}. Give them the same length."
+                    + SHARING
+                    * is_uncertain
                 )
             sources.setdefault(axis, name)
 
@@ -206,7 +266,8 @@ def _repeat_single_numbers(data: NewData, axes: AxisMap) -> None:
     stated = axes.lengths()
     for name, value in data.values.items():
         variable = axes.graph.variables[name]
-        if is_array(variable) and value.ndim < variable.ndim:
+        is_shared = name in data.inputs and data.inputs[name].shared
+        if is_array(variable) and (value.ndim < variable.ndim or is_shared):
             own = [axis for axis in axes.of(variable) if axis is not None]
             data.lengths |= {axis: data.lengths.get(axis, stated.get(axis, 1)) for axis in own}
             shape = [data.lengths.get(axis, 1) for axis in axes.of(variable)]
@@ -229,13 +290,18 @@ def _unlabelled(value: Any, dims: tuple[str | None, ...]) -> tuple[Any, dict[int
     }
 
 
-def _checked(value: Any, variable: Tensor, name: str, allow_missing: bool) -> Array:
+def _numbers(value: Any, name: str) -> Array:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(
             f"`new_data[{name!r}]` holds {listing(array.ravel(), 3)}, but the model needs numbers. "
             "Give a group's position, not its label; for a new group, pass `new=` and position 0."
         )
+    return array
+
+
+def _checked(value: Any, variable: Tensor, name: str, allow_missing: bool) -> Array:
+    array = _numbers(value, name)
     if array.ndim not in (0, variable.ndim) or not array.size:
         raise ValueError(
             f"`new_data[{name!r}]` has shape {array.shape}, but the model's has {variable.ndim} "
@@ -245,6 +311,10 @@ def _checked(value: Any, variable: Tensor, name: str, allow_missing: bool) -> Ar
         if allow_missing:
             return array
         raise ValueError(f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows.")
+    return _cast(array, variable, name)
+
+
+def _cast(array: Array, variable: Tensor, name: str) -> Array:
     with np.errstate(invalid="ignore"):
         cast = array.astype(variable.dtype)
     if cast.dtype.kind != "f" and (cast != array).any():

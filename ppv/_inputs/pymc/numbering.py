@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.axes import Axis
@@ -45,6 +46,7 @@ class Numbering:
             for name in given
             if name in self.graph.data and is_array(self.graph.variables[name])
         }
+        self.uncertain = data.inputs.keys() & self.values.keys()
         self.codes: dict[Axis, list[Code]] = {}
         self.by_number: list[Tensor] = []
         self._renumbered: dict[str, Array] = {}
@@ -59,10 +61,35 @@ class Numbering:
 
     def renumbered(self, name: str, given: Tensor) -> Tensor:
         """The `given` values of some data, in the fitted numbering."""
+        if name in self.uncertain:
+            return self._looked_up(name, given)
         if name not in self._renumbered:
             return given
         shift = (self._renumbered[name] - self.values[name]).astype(given.dtype)
         return given + pytensor.shared(shift, shape=given.type.shape)
+
+    def _looked_up(self, name: str, given: Tensor) -> Tensor:
+        """An uncertain index is renumbered whatever it holds, and not only at its example."""
+        uses = {
+            (self.changes.by_axis[axis], code.first, repr(code.part)): code
+            for axis, codes in self.codes.items()
+            for code in codes
+            if code.name == name
+        }
+        if all(change.is_numbered_in_order for change, *_ in uses):
+            return given
+        if len(parts := [part for *_, part in uses]) > len(set(parts)):
+            moved = next(change for change, *_ in uses if not change.is_numbered_in_order)
+            raise ValueError(ambiguous(name, moved))
+        found = given
+        for (change, *_), code in uses.items():
+            inside = np.zeros(self.values[name].shape, dtype=bool)
+            inside[code.part] = True
+            is_code = pytensor.shared(inside, shape=given.type.shape) & (given >= code.first)
+            numbers = pt.switch(is_code, given - code.first, 0).astype("int64")
+            places = pytensor.shared(change.places)[numbers] + code.first
+            found = pt.switch(is_code, places.astype(given.dtype), found)
+        return found
 
     def codes_behind(self, tensor: Tensor, axis: Axis) -> list[Code]:
         """The codes of an axis with whose numbers `tensor` is computed."""

@@ -12,6 +12,7 @@ from ppv._inputs.pymc import likelihood
 from ppv._inputs.pymc.changes import Changes, is_forecast
 from ppv._inputs.pymc.families import Pair
 from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.inputs.placing import Inputs
 from ppv._inputs.pymc.measurements import Measurement, posterior
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.noises import owner
@@ -49,8 +50,11 @@ class Prediction:
         )
         outcome = self.model.simulated(self.name) if is_outcome else self.model.value(target)
         self.measured: list[str] = []
-        self.inform = Rewriter(self._posteriors(outcome))
-        [self.outcome] = self.inform([outcome])
+        posteriors = self._posteriors(outcome)
+        self.inform = Rewriter(posteriors)
+        self.inputs = Inputs(data.inputs, self.model.extension.given, parameters)
+        self.inputs.check_placeable(posteriors.values())
+        [self.outcome] = self.inputs(self.inform([outcome]))
 
         is_open = is_outcome and self.name not in changes.new
         exact: Pair | None
@@ -78,7 +82,7 @@ class Prediction:
 
     def value(self, tensor: Tensor) -> Tensor:
         """Any tensor of the model, as it is in this prediction."""
-        return self.inform([self.model.value(tensor)])[0]
+        return self.inputs(self.inform([self.model.value(tensor)]))[0]
 
     def _probabilities(self, is_open: bool) -> tuple[Tensor, Tensor]:
         found = likelihood.probabilities(self.outcome) if is_open else None

@@ -4,6 +4,7 @@ import numpy as np
 from pytensor.graph import ancestors
 
 from ppv._inputs.pymc.engine import Randomness
+from ppv._inputs.pymc.inputs.notes import describe
 from ppv._inputs.pymc.operations import is_array, uncopied
 from ppv._inputs.pymc.prediction import Prediction
 from ppv._inputs.pymc.shapes import declared_shape, labelled_axes
@@ -46,9 +47,11 @@ def target_axes(prediction: Prediction, randomness: Randomness) -> tuple[Axes, l
         set(ancestors([target], blockers=[graph.variables[n] for n in prediction.from_trace])),
         {},
     )
+    # An uncertain input has no one value to show.
+    unshown = {name, *prediction.inputs.given}
     for own in graph.data:
         variable, along = graph.variables[own], graph.dims[own]
-        if is_array(variable) and len(along) == 1 and along[0] in dims and own != name:
+        if is_array(variable) and len(along) == 1 and along[0] in dims and own not in unshown:
             is_shown = own in model.extension.given or (
                 variable in behind and model.extension.has_value(variable)
             )
@@ -70,8 +73,9 @@ def target_axes(prediction: Prediction, randomness: Randomness) -> tuple[Axes, l
 
 def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:
     """Sentences for the reader, and facts for programs."""
-    model, graph, found = prediction.model, prediction.graph, []
-    facts = {
+    model, graph = prediction.model, prediction.graph
+    found, facts = describe(prediction.inputs)
+    facts |= {
         "from_trace": ", ".join(prediction.from_trace),
         "redrawn": ", ".join(prediction.redrawn),
     }
@@ -114,7 +118,7 @@ def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:
     sentences = {
         "Simulated anew, as part of the residual": simulated,
         "Simulated anew, as a step": [name for name in prediction.redrawn if name not in latent],
-        "Held at the values given": sorted(model.held),
+        "Held at the values given": sorted(model.held - prediction.inputs.given.keys()),
         "Taken as measurements of the new levels": prediction.measured,
         "Drawn as a replicate, without regard to the observed values": sorted(model.replicated),
         "Set since the fit, and taken as new data": list(prediction.parameters.fitted.since),

@@ -17,9 +17,11 @@ from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.pymc import checks, report
 from ppv._inputs.pymc.changes import Planner
-from ppv._inputs.pymc.engine import Engine, ModelBlock, Randomness
+from ppv._inputs.pymc.engine import ModelBlock, Randomness
 from ppv._inputs.pymc.fitted import recall_fit
-from ppv._inputs.pymc.learning import Learning
+from ppv._inputs.pymc.inputs import checks as input_checks
+from ppv._inputs.pymc.inputs.learning import learning_for
+from ppv._inputs.pymc.inputs.summing import engine_for
 from ppv._inputs.pymc.new_data import read_new_data
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.parts import with_parts
@@ -83,21 +85,24 @@ class ModelSource(DrawSource):
         checks.check_kept(prediction, data)
         # In an average, an entry that one model has no use for may serve another.
         if not request.factors:
+            input_checks.check_used(prediction)
             checks.check_used(prediction, data)
 
         labelled, classes = report.target_axes(prediction, randomness)
         self.points = Points.of(labelled, coords, request.contrast, classes, request.options)
         self.classes = len(self.points.options) or prod(classes)
-        self.parameters, self.effects = prediction.from_trace, frozenset(prediction.redrawn)
+        self.parameters = prediction.from_trace
+        self.effects = frozenset(prediction.redrawn) | prediction.inputs.effects
         rng = np.random.default_rng(request.random_seed)
-        self.engine = Engine(
+        self.engine = engine_for(
             prediction, randomness, self.points, self.sample.size, rng, request.progressbar
         )
-        drawn_anew = request.new_names
+        input_checks.check_in_range(self.engine)
+        drawn_anew = [*data.inputs, *request.new_names]
         steps = request.steps([..., *drawn_anew])
         if steps.singly:
             steps = Steps.parse([Each(), *drawn_anew])
-        self.learning = Learning(self.engine, steps, self._stored, self.classes)
+        self.learning = learning_for(self.engine, steps, self._stored, self.classes)
         self.steps, self.method = self.learning.steps, self.engine.method
         self.sections = Sections(self.engine)
         self.description, self.outcomes = self._description(), self._outcomes

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ppv._inputs.steps import Derived, Steps
+from ppv._inputs.uncertain import refuse_uncertain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +53,7 @@ class Study(Derived):
                 "A study's `new_data` must be a mapping or a DataFrame; got "
                 f"{type(self.new_data).__name__}. For its size, pass `repeats=`."
             )
+        refuse_uncertain(self.new_data, "a study's design is chosen. Give it values.")
         if not isinstance(self.name, str) or not self.name:
             raise TypeError(f"A study's `name` must be some text; got {self.name!r}.")
         if self.observed is not None and not self.observed_names:

@@ -1,0 +1,1 @@
+"""Uncertain entries of `new_data`, as more random parts of a prediction."""
