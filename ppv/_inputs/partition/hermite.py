@@ -88,29 +88,29 @@ class Expansion:
             yield self._settled(block.points, centre, open_)
 
     def _settled(self, block: Points, centre: Array, open_: Array) -> RowMoments:
-        """Each draw takes the first order that is enough for it."""
+        """The draws are taken from the least spread to the most, raising the order as they need."""
         mean, left, errors = np.empty_like(centre), np.empty_like(open_), np.ones(len(centre))
-        places = np.ravel_multi_index(np.ix_(*block.indices), block.shape).ravel()
+        pending = open_[0].mean(axis=1).argsort()
         for order in ORDERS:
-            pending = np.flatnonzero(errors > TOLERANCE)
-            if not len(pending):
-                break
-            runs = self.evaluate.rows(block, order, len(pending))
-            whole = np.zeros((runs[0].stop, order, prod(block.shape)), dtype=self.predictor.dtype)
             nodes, transform = _rule(order)
-            for draws in (pending[run] for run in runs):
+            for run in self.evaluate.rows(block, order, len(pending)):
+                draws = pending[run]
                 at = centre[draws, None] + np.sqrt(open_[0, draws, None]) * nodes[:, None]
-                if not np.array_equal(places, np.arange(whole.shape[-1])):
-                    whole[: len(draws), :, places] = at
-                    at = whole[: len(draws)]
                 found = _expanded(*self._moments(at, draws, block), transform, open_[:, draws])
                 mean[draws], left[:, draws], errors[draws] = found
+                if order < ORDERS[-1] and np.mean(errors[draws] > TOLERANCE) > 0.5:
+                    break
+            pending = pending[errors[pending] > TOLERANCE]
         if not errors.max() <= LAST_TOLERANCE:
             raise UnsettledError
         return mean, list(left)
 
     def _moments(self, predictor: Array, draws: Array, block: Points) -> tuple[Array, Array]:
+        """`predictor` has shape (draw, node, row of the block)."""
         values = {tensor: own[draws] for tensor, own in self.values.items()}
+        if not np.array_equal(places := _places(block), np.arange(prod(block.shape))):
+            whole = np.zeros((*predictor.shape[:2], prod(block.shape)))
+            whole[..., places], predictor = predictor, whole
         shaped = predictor.reshape(*predictor.shape[:2], *block.shape)
         values[self.predictor] = shaped.astype(self.predictor.dtype, copy=False)
         found = self.evaluate(values, block)
@@ -147,8 +147,13 @@ def _expanded(
     return centre, left, of_mean + np.square(np.abs(of_var[:, 1:]).sum(axis=1).mean(axis=1) / scale)
 
 
+def _places(points: Points) -> Array:
+    """Where the points lie in the flattened target."""
+    return np.arange(prod(points.shape)).reshape(points.shape)[np.ix_(*points.indices)].ravel()
+
+
 def _is_row_by_row(outer: Outcome) -> bool:
     points, randomness = outer.source.points, outer.randomness
-    own = np.ravel_multi_index(np.ix_(*points.indices), points.shape).ravel().tolist()
+    own = _places(points).tolist()
     sets = (randomness.dependence.sets[code] for code in randomness.reach(points))
     return all(found <= {row} for found, row in zip(sets, own, strict=True))

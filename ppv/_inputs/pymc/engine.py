@@ -90,10 +90,17 @@ class Engine:
         self.prediction, self.randomness, self.points = prediction, randomness, points
         self.draws, self.progressbar = draws, progressbar
         self.entropy = int(rng.integers(2**63))
-        self.solver: Integral | Simulation = self._plan_integral() or self._simulation(randomness)
-        self.method = Method.QUADRATURE if randomness.sources else Method.EXACT
+
+    @cached_property
+    def solver(self) -> Integral | Simulation:
+        """Planned when first needed, which a partition with a rule of its own is spared."""
+        return self._plan_integral() or self._simulation(self.randomness)
+
+    @cached_property
+    def method(self) -> Method:
         if isinstance(self.solver, Simulation):
-            self.method = Method.NESTED_SIMULATION
+            return Method.NESTED_SIMULATION
+        return Method.QUADRATURE if self.randomness.sources else Method.EXACT
 
     def blocks(self, wanted: frozenset[Effects], classes: int, extra: int = 0) -> Sequence[Block]:
         """Each block leaves room for so many `extra` arrays of its size."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from math import prod
 
 import numpy as np
@@ -13,7 +13,7 @@ from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable
 from ppv._core.blocks import Block, Effects, HeldBlock
 from ppv._core.estimate import Array
-from ppv._core.ledger import Ledger
+from ppv._core.ledger import Ledger, Method
 from ppv._core.orders import Subset
 from ppv._inputs.pymc import checks, report
 from ppv._inputs.pymc.changes import Planner
@@ -103,9 +103,13 @@ class ModelSource(DrawSource):
         if steps.singly:
             steps = Steps.parse([Each(), *drawn_anew])
         self.learning = learning_for(self.engine, steps, self._stored, self.classes)
-        self.steps, self.method = self.learning.steps, self.engine.method
+        self.steps = self.learning.steps
         self.sections = Sections(self.engine)
         self.description, self.outcomes = self._description(), self._outcomes
+
+    @cached_property
+    def method(self) -> Method:  # type: ignore[override]
+        return self.engine.method
 
     def reveal(self, step: Step) -> Given:
         return self.learning.reveal(step)

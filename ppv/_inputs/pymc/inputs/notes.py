@@ -55,8 +55,16 @@ def _dependence(inputs: Inputs, name: str) -> str:
     if not all(getattr(source.owner.op, "ndim_supp", 1) == 0 for source in sources):
         return "drawn together"
     dependence = Dependence([tensor], sources, [], inputs.parameters.evaluate)
-    sets = [dependence.sets[code] for code in np.ravel(dependence.codes(tensor))]
-    count = len(frozenset().union(*sets))
-    if count == sum(map(len, sets)):
-        return "drawn independently"
-    return "all moved by one shared draw" if count == 1 else "drawn together"
+    codes = dependence.codes(tensor)
+    alike = [p for p, n in enumerate(codes.shape) if n > 1 and (codes == codes.take([0], p)).all()]
+    for place in alike:
+        codes = codes.take([0], place)
+    sets = [dependence.sets[code] for code in np.ravel(codes)]
+    count, dims = len(frozenset().union(*sets)), inputs.parameters.graph.dims[name]
+    if count == 1 and alike:
+        return "all moved by one shared draw"
+    if count < sum(map(len, sets)) or (alike and (len(sets) == 1 or not all(dims))):
+        return "drawn together"
+    if alike:
+        return f"moving together along {listing(dims[p] for p in alike)} and otherwise independent"
+    return "drawn independently"
