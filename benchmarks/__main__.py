@@ -16,6 +16,7 @@ SECTIONS = [
     "accuracy",
     "interface",
     "growth",
+    "large",
 ]
 
 if __name__ == "__main__":

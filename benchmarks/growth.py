@@ -2,18 +2,12 @@
 
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 
 from benchmarks.interface import COMMON
 from benchmarks.timing import ROOT, Row, duration, fresh
 
 NEW_DATA = "d, model = inputs.sleepstudy(); new = dict(days=np.linspace(0, 9, n), s=0)"
-LAZY = (
-    "import dask.array; d = inputs.trace(); "
-    "y = dask.array.random.default_rng(0).random((4, 1000, n), 'f4', chunks=(1, 1000, 2000)); "
-    "d.assign(y=(['chain', 'draw', 'obs'], y)).to_zarr(folder, mode='w')"
-)
 TABLE = (
     "a = pd.DataFrame(dict(g=np.arange(n) % 50, k=range(n), mean=np.sin(range(n)), sd=1, weight=1))"
 )
@@ -36,7 +30,7 @@ CASES = [
 ]
 REFUSALS = {
     "`scope`, 30 steps": "ppv.scope(inputs.trace(), 'y', [str(k) for k in range(30)])",
-    "`shapley`, 30 steps": "ppv.shapley(inputs.trace(), 'y', [str(k) for k in range(30)])",
+    "`shapley`, 60 steps": "ppv.shapley(inputs.trace(width=60), 'y', [ppv.each('element')])",
     "a scope's summary, 10,000 points": (
         "d = inputs.trace(10_000, 40); ppv.scope(d, 'y', [(d.a > 0).rename(k) for k in 'vwxyz'])"
         ".summary()"
@@ -76,14 +70,6 @@ def measured(size: int, setup: str, call: str) -> str:
 def rows() -> Iterator[Row]:
     for work, size, setup, call in CASES:
         yield row(work, measured(size, setup, call), measured(10 * size, setup, call))
-    with tempfile.TemporaryDirectory() as folder:
-        cells = []
-        for size in (15_000, 150_000):
-            fresh(f"{COMMON}n, folder = {size}, {folder!r}", LAZY)
-            cells.append(
-                measured(size, f"d = xr.open_zarr({folder!r})", "ppv.decompose(d, 'y', ['a', 'b'])")
-            )
-        yield row("Points in Zarr, up to 2.4 GB", *cells)
     for work, call in REFUSALS.items():
         command = [sys.executable, "-c", CAPS + COMMON + call]
         errors = subprocess.run(

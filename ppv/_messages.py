@@ -1,15 +1,17 @@
 """What the user is told along the way: suggestions, warnings and progress."""
 
 import difflib
-import time
+import threading
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
+from typing import Any
 
 QUIET_SECONDS = 1.0
-_bar_is_taken = ContextVar("bar_is_taken", default=False)
 
 
 class ReliabilityWarning(UserWarning):
@@ -36,22 +38,109 @@ def suggestion(name: object, candidates: Iterable[object]) -> str:
     return f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Available: {listing(names)}."
 
 
-def track[T](items: Iterable[T], total: int, description: str, show: bool) -> Iterator[T]:
-    """Iterate, with a progress bar once the work has proved slow. Only the outermost loop draws."""
-    if not show or total < 2 or _bar_is_taken.get():
-        yield from items
-        return
-    start, bar = time.perf_counter(), None
-    with ExitStack() as stack:
-        _bar_is_taken.set(True)
-        stack.callback(_bar_is_taken.set, False)
-        for done, item in enumerate(items):
-            if bar is None and time.perf_counter() - start > QUIET_SECONDS:
-                from rich.console import Console
-                from rich.progress import Progress
+@dataclass(eq=False)
+class _Loop:
+    description: str
+    total: int | None
+    done: int = 0
 
-                bar = stack.enter_context(Progress(console=Console(stderr=True)))
-                task = bar.add_task(description, total=total, completed=done)
+
+class _Bar:
+    """One bar for a whole call, which appears once that has proved slow.
+
+    It counts the outermost loop that has more than one round, and only pulses while there is none.
+    """
+
+    def __init__(self, description: str) -> None:
+        self.description, self.loops = description, list[_Loop]()
+        self.progress: Any = None
+        self.lock, self.is_closed = threading.Lock(), False
+        self.timer = threading.Timer(QUIET_SECONDS, self._open)
+        self.timer.daemon = True
+        self.timer.start()
+
+    def update(self) -> None:
+        with self.lock:
+            if self.progress is not None:
+                loop = [*self.loops, _Loop(self.description, None)][0]
+                [task] = self.progress.tasks
+                task.description, task.total = loop.description, loop.total
+                task.completed = loop.done
+
+    def close(self, finished: bool) -> None:
+        self.timer.cancel()
+        with self.lock:
+            self.is_closed = True
+            if self.progress is not None:
+                if finished:
+                    self.progress.update(self.progress.task_ids[0], total=1, completed=1)
+                self.progress.stop()
+
+    def _open(self) -> None:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with self.lock:
+            if not self.is_closed:
+                self.progress = Progress(console=Console(stderr=True), redirect_stdout=False)
+                self.progress.add_task(self.description, total=None)
+                self.progress.start()
+        self.update()
+
+
+_bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
+_is_silent = ContextVar("is_silent", default=False)
+
+
+@contextmanager
+def waiting(description: str, show: bool, total: int = 0) -> Iterator[Callable[[int], None]]:
+    """Show progress while the work lasts. Gives a function that counts rounds of the `total`."""
+    if not show or _is_silent.get():
+        yield lambda count: None
+        return
+    outer, loop, finished = _bar.get(), _Loop(description, total), False
+    bar = outer if outer and not outer.is_closed else _Bar(description)
+    _bar.set(bar)
+
+    def advance(count: int) -> None:
+        loop.done += count
+        bar.update()
+
+    bar.loops += [loop] * (total > 1)
+    try:
+        advance(0)
+        yield advance
+        finished = True
+    finally:
+        bar.loops = [other for other in bar.loops if other is not loop]
+        if bar is not outer:
+            bar.close(finished)
+
+
+def shows_progress[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Show progress during a slow call, unless its keyword `progressbar` is false."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with waiting("Working", bool(kwargs.get("progressbar", True))):
+            return function(*args, **kwargs)
+
+    return call
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Show no progress, as on a worker."""
+    token = _is_silent.set(True)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
+def track[T](items: Iterable[T], total: int, description: str, show: bool) -> Iterator[T]:
+    """Iterate, with a progress bar once the work has proved slow."""
+    with waiting(description, show and total > 1, total) as advance:
+        for item in items:
             yield item
-            if bar is not None:
-                bar.advance(task)
+            advance(1)

@@ -11,9 +11,10 @@ from ppv._averages import weights as weighing
 from ppv._averages.average import ModelAverage, checked_levels
 from ppv._averages.fits import Fit, Fits, check_observations
 from ppv._averages.table import from_table
-from ppv._messages import listing, suggestion
+from ppv._messages import listing, shows_progress, suggestion
 
 
+@shows_progress
 def average(
     fits: Mapping[Any, Any] | xr.DataTree | pd.DataFrame,
     factors: str | Sequence[str] | None = None,
@@ -24,6 +25,7 @@ def average(
     models: Mapping[Any, Any] | None = None,
     var_name: str | None = None,
     points: str | Sequence[str] | None = None,
+    progressbar: bool = True,
 ) -> ModelAverage:
     """Combine separately fitted models, so that the choice among them becomes a level.
 
@@ -55,6 +57,8 @@ def average(
         and weights, and becomes a position along a dimension of the result. By default these
         are the columns that repeat the same models and are dates, are named as ``year`` is, or
         are left out of `factors`.
+    progressbar : bool, default True
+        Show progress if the call takes over a second.
 
     Returns
     -------

@@ -16,7 +16,7 @@ from ppv._inputs.traces.columns import holds_models
 from ppv._measures.measure import Measure
 from ppv._measures.regret import Regret
 from ppv._measures.variance import Variance
-from ppv._messages import warn
+from ppv._messages import shows_progress, warn
 from ppv._results import build
 from ppv._results.stored import Stored
 
@@ -40,7 +40,7 @@ def verb[**P, A: Arguments, R](
             return function(given.pop("data"), arguments(**given))  # type: ignore[call-arg]
 
         call.__signature__ = signature  # type: ignore[attr-defined]
-        return call
+        return shows_progress(call)
 
     return decorate
 
@@ -63,9 +63,8 @@ def open_source(data: Any, request: Request) -> Source:
 def in_order(source: Source, measure: Measure) -> xr.Dataset:
     """The decomposition that learns the steps one by one."""
     order = in_sequence(len(source.description.steps))
-    return build.ordered(
-        source.ledger(prefixes(order), measure), source.description, order, measure
-    )
+    ledgers = source.streamed(prefixes(order), measure)
+    return build.ordered(ledgers, source.description, order, measure)
 
 
 def announced[T: Stored](result: T) -> T:

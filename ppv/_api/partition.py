@@ -10,9 +10,11 @@ from ppv._averages.average import ModelAverage
 from ppv._averages.partition import partition_average
 from ppv._inputs.partition.fits import partition_fit
 from ppv._inputs.request import Named, Request, Seed
+from ppv._messages import shows_progress
 from ppv._results.partition import Partition
 
 
+@shows_progress
 def partition(
     data: Any,
     target: str | None = None,

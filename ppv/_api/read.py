@@ -13,7 +13,7 @@ from ppv._inputs.files import cmdstan, delimited, sheets
 from ppv._inputs.files.headers import spelled
 from ppv._inputs.files.tables import Settings, to_frame
 from ppv._inputs.traces.columns import CHAIN_COLUMNS, holds_models
-from ppv._messages import listing
+from ppv._messages import listing, shows_progress
 
 TRACE_SUFFIXES = (".nc", ".nc4", ".netcdf", ".h5", ".hdf5", ".cdf")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -22,6 +22,7 @@ EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 type PathName = str | PathLike[str]
 
 
+@shows_progress
 def read(
     path: PathName | Iterable[PathName],
     *,
@@ -30,6 +31,7 @@ def read(
     sheet: str | None = None,
     columns: Collection[str] | None = None,
     exact_labels: bool = False,
+    progressbar: bool = True,
 ) -> xr.DataTree | pd.DataFrame:
     """Open a trace, a table of draws or a table of models, ready for `decompose`.
 
@@ -51,6 +53,8 @@ def read(
         their case and spacing. Of Stan's output, only they are read.
     exact_labels : bool, default False
         Take the rows as they stand: ``Aa`` is not a misspelt ``AA``, and no row is a sum.
+    progressbar : bool, default True
+        Show progress if the call takes over a second.
 
     Returns
     -------

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
+from typing import Any
 
 from ppv._core.estimate import Array
 
@@ -69,6 +70,13 @@ class Block(ABC):
 
     @abstractmethod
     def read(self) -> Layers: ...
+
+    def staged(self) -> tuple[Callable[..., Layers], Sequence[Any]]:
+        """For a cluster: a function that gives the layers, and what it needs first.
+
+        Those are dask arrays, whose values it takes, or other blocks, whose layers it takes.
+        """
+        return self.read, ()
 
     def check(self) -> None:  # noqa: B027 - most blocks check as they read
         """Raise an error that names a draw that is not finite."""

@@ -1,7 +1,8 @@
 """Weighted sums of prediction points."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,11 +33,9 @@ class Contrast:
         for columns in runs(self.matrix.shape[1], fitting(each, width) * each):
             yield Contrast(self.matrix[:, columns], Axes(), self.description)
 
-    def apply(
-        self, mean: Array, var: Array | None, rows: slice = slice(None)
-    ) -> tuple[Array, Array | None]:
+    def apply(self, mean: Array, var: Array | None) -> tuple[Array, Array | None]:
         """Combine the last axis, taking the outcomes as independent given a draw."""
-        matrix = self.matrix[rows]
+        matrix = self.matrix
 
         def combine(values: Array, weights: sparse.csc_array) -> Array:
             values = np.broadcast_to(values, (*values.shape[:-1], weights.shape[0]))
@@ -56,17 +55,51 @@ class ContrastBlock(Block):
     points: Sequence[Block]
 
     def read(self) -> Layers:
-        start, means, variances = 0, np.zeros(1), None
-        for block in self.points:
-            moments, rows = block.read()[NO_EFFECTS], slice(start, start + block.width)
-            mean, var = self.contrast.apply(moments.mean, moments.var, rows)
-            means, variances = means + mean, var if variances is None else variances + var
-            start = rows.stop
-        return {NO_EFFECTS: Moments(means, variances)}
+        return _added(term.read() for term in self._terms())
+
+    def staged(self) -> tuple[Callable[..., Layers], Sequence[Any]]:
+        return lambda *terms: _added(terms), list(self._terms())
 
     def check(self) -> None:
         for block in self.points:
             block.check()
+
+    def _terms(self) -> Iterator["_Weighted"]:
+        """Blocks in which no point has a weight are not read, unless all are so."""
+        ends = np.cumsum([0, *(block.width for block in self.points)])
+        used = np.searchsorted(ends, self.contrast.matrix.indices, "right") - 1
+        for place in np.unique(used).tolist() or [0]:
+            rows = replace(
+                self.contrast, matrix=self.contrast.matrix[ends[place] : ends[place + 1]]
+            )
+            yield _Weighted(self.width, rows, self.points[place])
+
+
+@dataclass(frozen=True)
+class _Weighted(Block):
+    """What one block of points adds to a contrast."""
+
+    contrast: Contrast
+    block: Block
+
+    def read(self) -> Layers:
+        return _applied(self.contrast, self.block.read())
+
+    def staged(self) -> tuple[Callable[..., Layers], Sequence[Any]]:
+        return partial(_applied, self.contrast), [self.block]
+
+
+def _applied(contrast: Contrast, layers: Layers) -> Layers:
+    moments = layers[NO_EFFECTS]
+    return {NO_EFFECTS: Moments(*contrast.apply(moments.mean, moments.var))}
+
+
+def _added(terms: Iterable[Layers]) -> Layers:
+    means, variances = np.zeros(1), None
+    for moments in (layers[NO_EFFECTS] for layers in terms):
+        means = means + moments.mean
+        variances = moments.var if variances is None else variances + moments.var
+    return {NO_EFFECTS: Moments(means, variances)}
 
 
 def contrast_weights(given: Any, axes: Axes) -> xr.DataArray:

@@ -42,6 +42,10 @@ class Source(ABC):
     def ledger(self, wanted: Sequence[Subset], measure: Measure) -> Ledger:
         return Ledger.concatenate(list(self.ledgers(wanted, measure)))
 
+    def streamed(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        """As `ledgers`, in the smallest runs there are, for a caller that keeps none of them."""
+        return self.ledgers(wanted, measure)
+
     def allows(self, known: Subset) -> bool:
         """Whether these steps can be known without the others."""
         return True

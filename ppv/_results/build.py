@@ -1,13 +1,14 @@
 """From a ledger of estimates to the dataset of a result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from ppv._core.estimate import Array
+from ppv._core.estimate import Array, Estimate
 from ppv._core.ledger import Ledger, Term
-from ppv._core.orders import Order
+from ppv._core.orders import Order, Subset
 from ppv._core.ranges import Ranges
 from ppv._measures.measure import Measure
 from ppv._results.description import RESIDUAL, Description
@@ -21,16 +22,47 @@ NEGATIVE_NOTE = (
 )
 
 
-def ordered(ledger: Ledger, description: Description, order: Order, measure: Measure) -> xr.Dataset:
-    """The decomposition that learns the blocks of `order` in turn."""
+@dataclass(frozen=True)
+class Digest:
+    """What a result needs of a ledger, which is a tenth of its size. `ledger` has no errors."""
+
+    columns: dict[str, Array]
+    by_point: dict[str, Array]
+    parts: list[tuple[Subset, ...]]
+    ledger: Ledger
+
+    @classmethod
+    def of(cls, ledger: Ledger, terms: Sequence[Term], measure: Measure) -> "Digest":
+        total = ledger.total
+        by_point = {"total": total.value, "total_mcse": total.error} | measure.summaries(ledger)
+        floor = Estimate(ledger.floor.value, np.empty((0, len(total.value))))
+        slim = replace(ledger, mean=floor, floor=floor, left={})
+        return cls(term_columns(terms, ledger, measure), by_point, [t.parts for t in terms], slim)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Digest"]) -> "Digest":
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        columns = {
+            name: np.hstack([p.columns.get(name, np.nan * p.columns["share"]) for p in parts])
+            for name in names
+        }
+        by_point = {
+            name: np.hstack([p.by_point[name] for p in parts]) for name in parts[0].by_point
+        }
+        return cls(columns, by_point, parts[0].parts, Ledger.concatenate([p.ledger for p in parts]))
+
+
+def ordered(
+    ledgers: Ledger | Iterable[Ledger], description: Description, order: Order, measure: Measure
+) -> xr.Dataset:
+    """The decomposition that learns the blocks of `order` in turn, over runs of points."""
     names = [description.name(block) for block in order]
     labels = [
         f"{name} after {_and(names[:place])}" if place else name for place, name in enumerate(names)
     ]
-    terms = ledger.ordered(order)
-    return _dataset(
-        ledger, description, terms, names, labels, measure.notation(len(order)), measure
-    )
+    runs = [ledgers] if isinstance(ledgers, Ledger) else ledgers
+    digest = Digest.concatenate([Digest.of(run, run.ordered(order), measure) for run in runs])
+    return _dataset(digest, description, names, labels, measure.notation(len(order)), measure)
 
 
 def order_free(
@@ -40,7 +72,9 @@ def order_free(
     names, count = list(description.steps), len(description.steps)
     labels = [f"{name}, averaged over orders" for name in names]
     notation = ["Shapley"] * count + measure.notation(1)[1:]
-    return _dataset(ledger, description, terms, names, labels, notation, measure)
+    return _dataset(
+        Digest.of(ledger, terms, measure), description, names, labels, notation, measure
+    )
 
 
 def term_columns(terms: Sequence[Term], ledger: Ledger, measure: Measure) -> dict[str, Array]:
@@ -62,25 +96,19 @@ def term_columns(terms: Sequence[Term], ledger: Ledger, measure: Measure) -> dic
 
 
 def _dataset(
-    ledger: Ledger,
+    digest: Digest,
     description: Description,
-    terms: Sequence[Term],
     steps: list[str],
     labels: list[str],
     notation: list[str],
     measure: Measure,
 ) -> xr.Dataset:
-    names, total = [*steps, RESIDUAL], ledger.total
-    columns = term_columns(terms, ledger, measure)
+    names, columns, ledger = [*steps, RESIDUAL], digest.columns, digest.ledger
     dataset = description.axes.dataset(
         {name: (["term"], column) for name, column in columns.items()}
-        | {
-            "total": ([], total.value),
-            "total_mcse": ([], total.error),
-        }
-        | {name: ([], values) for name, values in measure.summaries(ledger).items()}
+        | {name: ([], values) for name, values in digest.by_point.items()}
     )
-    methods = [max(ledger.methods[known] for known in term.parts).label for term in terms]
+    methods = [max(ledger.methods[known] for known in own).label for own in digest.parts]
     dataset = dataset.assign_coords(
         term=names,
         label=(
@@ -90,7 +118,7 @@ def _dataset(
         notation=("term", notation),
         method=("term", methods),
     )
-    parts = [(name, term.parts) for name, term in zip(names, terms, strict=True)]
+    parts = list(zip(names, digest.parts, strict=True))
     dataset.attrs = description.attrs | {
         "warnings": "\n".join(warnings_for(ledger, description, parts)),
         "format_version": FORMAT_VERSION,

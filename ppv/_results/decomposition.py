@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ppv._core.blocks import Outcomes
+from ppv._messages import shows_progress
 from ppv._results import intervals
 from ppv._results.build import LIMITS
 from ppv._results.description import Axes
@@ -183,13 +184,16 @@ class Decomposition(Terms):
         points = Axes.of(self.total).numbered().sel(labels).values.ravel()
         return replace(chosen, _outcomes=lambda: intervals.selected(outcomes, points))
 
-    def interval(self, ci_prob: float | None = None) -> xr.Dataset:
+    @shows_progress
+    def interval(self, ci_prob: float | None = None, *, progressbar: bool = True) -> xr.Dataset:
         """How wide is the prediction interval, and how much would each step narrow it?
 
         Parameters
         ----------
         ci_prob : float, optional
             By default ArviZ's ``stats.ci_prob``.
+        progressbar : bool, default True
+            Show progress if the call takes over a second.
 
         Returns
         -------

@@ -157,7 +157,8 @@ def test_blocks_and_plans_pickle_and_run_in_any_order(ask, rng, monkeypatch):
     blocks = source.blocks(frozenset(given.effects for given in plan.given.values()))
     assert len(blocks) > 2
     parcels = [pickle.dumps((block, partial(Variance().left, plan=plan))) for block in blocks]
-    parts = [next(estimate(*pickle.loads(parcel), 6)) for parcel in reversed(parcels)]
+    opened = map(pickle.loads, reversed(parcels))
+    parts = [estimate(block.read(), estimator, [slice(None)])[0] for block, estimator in opened]
     sent, here = Ledger.concatenate(parts[::-1]), source.ledger(wanted, Variance())
     for known in wanted:
         np.testing.assert_allclose(sent.left[known].value, here.left[known].value, atol=1e-12)

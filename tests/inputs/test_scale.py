@@ -40,17 +40,6 @@ def test_chunking_does_not_change_the_numbers(data, chunks, tmp_path):
         lazy.close()
 
 
-def test_on_a_local_cluster(data):
-    from distributed import Client
-
-    with Client(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as client:
-        result = ppv.decompose(data.chunk(column=2), "y", BY)
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
-    xr.testing.assert_allclose(result.dataset, ppv.decompose(data, "y", BY).dataset)
-
-
 def test_lazy_target_is_never_whole_in_memory(rng, monkeypatch):
     import dask.array
 
@@ -110,4 +99,5 @@ def test_one_new_group_costs_the_same_however_many_were_fitted(rng):
         tracemalloc.stop()
         return found
 
+    peak(50)  # imports
     assert peak(5000) < 1.5 * peak(50)

@@ -116,6 +116,8 @@ class Studied(DrawSource):
     def take(self, studies: Studies) -> None:
         self.studies, self.description = studies, studies.described(self.description)
 
+    streamed = DrawSource.streamed
+
     def estimate(
         self,
         wanted: Sequence[Subset],

@@ -1,15 +1,19 @@
 """What `...` stands for in a trace without its model, and when that cannot be told."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import batched
 
 import numpy as np
 import xarray as xr
 
 from ppv._conditioning.variables import Variable, classify
+from ppv._core.blocks import NO_EFFECTS, Layers
 from ppv._core.estimate import Array
+from ppv._core.running import by_block
 from ppv._inputs.traces.columns import split_element
 from ppv._inputs.traces.draws import Draws
+from ppv._inputs.traces.storage import stored_blocks
 from ppv._inputs.traces.target import Target
 from ppv._inputs.traces.trace import PREDICTIVE_GROUPS, Trace
 from ppv._messages import listing
@@ -22,6 +26,9 @@ MAX_TURNS = 6
 # What six digits in a file may leave unexplained, as a fraction of a standard deviation.
 ROUNDING = 1e-3
 MAX_LINEAR = 200
+
+# A block's width, and for each draw its mean, variance, least and greatest value.
+type Summary = tuple[int, Array, Array, Array, Array]
 
 
 def remaining(trace: Trace, target: Target, named: Collection[str]) -> dict[str, xr.DataArray]:
@@ -52,7 +59,7 @@ def unnamed_part(
 
 
 def check_given_away(
-    trace: Trace, target: Target, rest: Mapping[str, xr.DataArray], sample: Draws
+    trace: Trace, target: Target, rest: Mapping[str, xr.DataArray], sample: Draws, show: bool
 ) -> None:
     """Raise if some of `rest` were computed from the target, so that they are no parameters."""
     columns = {
@@ -68,17 +75,18 @@ def check_given_away(
     whole = target.mean
     if target.group and len(target.variables) == 1:
         whole = trace.find(target.variables[0], [target.group], "The target")[0]
-    sizes = {dim: whole.sizes[dim] for dim in sample.point_dims(whole)}
+    blocks = stored_blocks(Target(target.name, whole, None, target.parameters), sample, show)
+    first = _finite(blocks[0].read())
+    if _has_no_noise(first):
+        return
 
-    found: set[str] = set()
-    blocks = (sample.columns(sample.cut(whole, b), target.name, b) for b in sample.boxes(sizes))
-    for place, block in enumerate(_with_summaries(blocks)):
-        if place == 0 and _has_no_noise(block):
-            return
-        if place == 0:
-            found |= _completing(trace, target, block, values, owners)
-        found |= {str(owners[column]) for column in _functions_of(block, values)}
-    if found:
+    search = partial(_search, values=values)
+    width = max(block.width for block in blocks)
+    searched = [own for [own] in by_block(blocks, search, width, show, "Checking `...`")]
+    summaries = _summaries([summary for _, summary in searched], first)
+    suspects = _functions_of(summaries, values).union(*(own for own, _ in searched))
+    found = {str(owners[column]) for column in suspects}
+    if found := found | _completing(trace, target, first, values, owners):
         culprits = [name for name in rest if name in found]
         raise ValueError(
             f"`...` would include {listing(culprits)}, which can be computed from "
@@ -94,21 +102,27 @@ def _numeric(values: Array) -> Array:
     return np.unique(values.astype(str), return_inverse=True)[1].reshape(values.shape) * 1.0
 
 
-def _with_summaries(blocks: Iterable[Array]) -> Iterator[Array]:
-    """The blocks of points, and then the statistics that a predictive check takes over them."""
-    parts = []
-    for block in blocks:
-        block = np.nan_to_num(block.astype(float), posinf=0, neginf=0)
-        yield block
-        parts.append((block.shape[1], block.mean(1), block.var(1), block.min(1), block.max(1)))
+def _finite(layers: Layers) -> Array:
+    return np.nan_to_num(layers[NO_EFFECTS].mean.astype(float), copy=False, posinf=0, neginf=0)
+
+
+def _search(layers: Layers, values: Array) -> tuple[set[int], Summary]:
+    block = _finite(layers)
+    summary = block.shape[1], block.mean(1), block.var(1), block.min(1), block.max(1)
+    return _functions_of(block, values), summary
+
+
+def _summaries(parts: Sequence[Summary], first: Array) -> Array:
+    """The statistics that a predictive check takes over the points of all the blocks."""
     widths, means, variances, lows, highs = map(np.array, zip(*parts, strict=True))
-    if widths.sum() > 1:
-        mean = np.average(means, 0, widths)
-        spread = np.average(variances + np.square(means - mean), 0, widths)
-        summaries = [mean, spread, lows.min(0), highs.max(0)]
-        if len(parts) == 1:
-            summaries += [np.median(block, 1), (block == 0).mean(1), (block > 0).mean(1)]
-        yield np.column_stack(summaries)
+    if widths.sum() == 1:
+        return first[:, :0]
+    mean = np.average(means, 0, widths)
+    spread = np.average(variances + np.square(means - mean), 0, widths)
+    summaries = [mean, spread, lows.min(0), highs.max(0)]
+    if len(parts) == 1:
+        summaries += [np.median(first, 1), (first == 0).mean(1), (first > 0).mean(1)]
+    return np.column_stack(summaries)
 
 
 def _standardised(values: Array) -> Array:

@@ -1,7 +1,7 @@
 """A trace without its model: simulated outcomes, a posterior quantity, or per-draw moments."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
@@ -10,10 +10,13 @@ from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable, classify
 from ppv._core.blocks import NO_EFFECTS, Block, Effects
 from ppv._core.estimate import Array
+from ppv._core.ledger import Ledger
+from ppv._core.orders import Subset
+from ppv._core.running import by_block
 from ppv._inputs.contrasts import read_contrast
 from ppv._inputs.options import with_options
 from ppv._inputs.request import Request
-from ppv._inputs.source import DrawSource
+from ppv._inputs.source import SUBSETS_PER_PASS, DrawSource
 from ppv._inputs.steps import Step, Steps
 from ppv._inputs.traces.classes import with_classes
 from ppv._inputs.traces.columns import LOG_WEIGHT, USUAL_DIMS
@@ -22,9 +25,10 @@ from ppv._inputs.traces.draws import Draws
 from ppv._inputs.traces.labelled import expanded
 from ppv._inputs.traces.order import has_one_row_each
 from ppv._inputs.traces.remainder import check_given_away, remaining, unnamed_part
+from ppv._inputs.traces.storage import stored_blocks
 from ppv._inputs.traces.target import Target, find_target
 from ppv._inputs.traces.trace import Trace
-from ppv._measures.measure import Form
+from ppv._measures.measure import Form, Measure
 from ppv._messages import listing
 from ppv._results.description import Description
 
@@ -68,7 +72,7 @@ class TraceSource(DrawSource):
         self.simulated = not (target.is_given_draw or is_sampled)
         if self.simulated and trace.origin != "pymc":
             unasked = {name: self.named[name] for name in self.columns if self.is_complete}
-            check_given_away(trace, target, self.rest | unasked, sample)
+            check_given_away(trace, target, self.rest | unasked, sample, request.progressbar)
         axes = target.axes(sample)
         self.contrast = with_options(read_contrast(request.contrast, axes), axes, request.options)
         self.description = self._description()
@@ -86,8 +90,17 @@ class TraceSource(DrawSource):
         named += [classify(self.columns[part.variable][:, part.places]) for part in step.elements]
         return Given(named + self._unnamed if step.others else named)
 
+    def streamed(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        if len(wanted) > SUBSETS_PER_PASS:
+            return self.ledgers(wanted, measure)
+        plan = self.plan([known for known in wanted if known], self.reveal)
+        estimator, show = partial(measure.left, plan=plan), self.request.progressbar
+        plan.conditioners  # noqa: B018 - made once, before the threads that share them
+        found = by_block(self.blocks(), estimator, measure.tile_width(plan), show)
+        return map(Ledger.concatenate, found)
+
     def blocks(self, effects: frozenset[Effects] = frozenset()) -> Sequence[Block]:
-        points = self.target.blocks(self.sample)
+        points = stored_blocks(self.target, self.sample, self.request.progressbar)
         return self.contrast.blocks(points, self.sample.size) if self.contrast else points
 
     @cached_property

@@ -9,7 +9,7 @@ from scipy.special import gammaln
 from ppv._core.estimate import Array
 from ppv._core.layout import MIN_DRAWS, Layout
 from ppv._inputs.request import Seed
-from ppv._messages import listing, warn
+from ppv._messages import listing, shows_progress, warn
 from ppv.models._checks import whole_numbers
 from ppv.models._counts import lognormal
 from ppv.models._counts.counts import Counts
@@ -125,6 +125,7 @@ def rep(
     return _fit("REP", counts, priors, drawn, shape, NormalMixing(mus, sigmas), rates, rng)
 
 
+@shows_progress
 def dpmp(
     y: ArrayLike,
     *,

@@ -10,7 +10,7 @@ import xarray as xr
 from ppv._averages import weights as weighing
 from ppv._core.estimate import Array, Estimate
 from ppv._inputs.request import Seed
-from ppv._messages import listing, warn
+from ppv._messages import listing, shows_progress, warn
 from ppv._results.description import Axes
 from ppv.models._checks import choice, numbers, whole_numbers
 from ppv.models._glm.average import GLMAverage, GLMs
@@ -38,6 +38,7 @@ MAX_ALWAYS = 40
 MIN_EFFICIENCY, MATERIAL_WEIGHT = 0.05, 0.01
 
 
+@shows_progress
 def glm_average(
     frame: pd.DataFrame,
     response: str,

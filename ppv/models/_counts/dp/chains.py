@@ -1,11 +1,11 @@
 """Running the sampler's chains side by side."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ppv._core import running
 from ppv._core.estimate import Array
 from ppv._messages import track
 from ppv.models._counts.counts import Counts
@@ -67,7 +67,7 @@ def sample_chains(
         for total, tuning in ((tune // 2, True), (tune - tune // 2, True), (draws, False))
         for done in range(0, total, length)
     ]
-    with ThreadPoolExecutor(cores or os.cpu_count()) as pool:
+    with ThreadPoolExecutor(cores or running.cores()) as pool:
         for size, tuning in track(stretches, len(stretches), "Sampling", progressbar):
             for future in [pool.submit(chain.advance, size, thin, tuning) for chain in chains]:
                 future.result()
