@@ -7,7 +7,7 @@ import pytest
 import ppv
 from tests.helpers import assert_terms
 from tests.zoo import ecosystem
-from tests.zoo.runner import ERRORS, check, parameters, truth
+from tests.zoo.runner import ERRORS, check, made_up, parameters, truth
 
 for package in ("pymc_extras", "pymc_bart", "pymc_marketing"):
     pytest.importorskip(package)
@@ -50,3 +50,21 @@ def test_a_state_space_forecast_is_decomposed_from_its_own_draws():
     mean, terms = (values.mean(axis=0) for values in truth(case))
     assert np.all(abs(result.mean - mean) <= ERRORS * np.sqrt(result.total / outcomes[..., 0].size))
     assert np.all(abs(result.variance - terms) <= ERRORS * result.mcse)
+
+
+def test_what_is_marginalised_for_all_rows_at_once_is_recovered():
+    from pymc_extras import marginalize, recover_marginals
+
+    with pm.Model() as full:
+        label = pm.Bernoulli("label", 0.5)
+        pm.Normal("y", pm.Normal("b") + 10 * label, 1, observed=[9.0, 11])
+    model = marginalize(full, ["label"])
+    trace = made_up(model)
+    with pytest.raises(ValueError, match="recover_marginals`, and pass the model as it was"):
+        ppv.decompose(trace, model=model)
+    trace = recover_marginals(trace, model=model, random_seed=1)
+    b = trace["posterior"]["b"].values
+    result = ppv.decompose(trace, model=full)
+    np.testing.assert_allclose(
+        [result.mean, result.total], [[10 + b.mean()] * 2, [1 + b.var()] * 2]
+    )

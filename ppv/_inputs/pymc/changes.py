@@ -18,6 +18,7 @@ from ppv._inputs.pymc.operations import (
     uncopied,
     value_inputs,
 )
+from ppv._inputs.pymc.pairing import check_partners
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.sequence import is_ordinal, steps_ahead
 from ppv._inputs.pymc.spans import Change
@@ -75,6 +76,7 @@ class Planner:
             if axis in self.lengths:
                 found.by_axis[axis] = self._change(axis, found.new if axis in renewed else None)
                 self._check_size(axis, found.by_axis[axis])
+                self._check_partners(axis, found.by_axis[axis])
         self._mark_repeated(found, renewed)
         found.whole |= self._singled_out(found)
         found.rows, found.outcome_axes = self._rows(found.by_axis), self.outcome_axes
@@ -265,6 +267,11 @@ class Planner:
                         )
             places[unseen] = len(own) - 1 + ahead[codes]
         return change
+
+    def _check_partners(self, axis: Axis, change: Change) -> None:
+        is_whole = change.is_numbered_in_order and len(change.places) >= change.fitted
+        if change.labelled and not is_whole:
+            check_partners(self.axes, axis, self.tensors, self.data.named, self.data.values)
 
     def _check_size(self, axis: Axis, change: Change) -> None:
         """Conditioning factorises a matrix over all the levels, for every draw."""

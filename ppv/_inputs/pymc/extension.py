@@ -76,6 +76,7 @@ class Extension:
         }
         free = {self.graph.variables[name]: self.graph.variables[name] for name in self.graph.free}
         self._as_fitted = Rewriter(free | observed)
+        self.stand_ins: dict[str, Tensor] = {}
         self._done: dict[tuple[object, ...], Tensor] = {}
         self._touched = cache(self._find_touched)
         self.links, self.indices, self.freezing = Links(self), Indices(self), Freezing(self)
@@ -168,6 +169,8 @@ class Extension:
         if is_array(tensor):
             if (by_place := self.links.by_place(tensor, view)) is not None:
                 return by_place
+            if (axis := self.indices.overfilled(tensor, view)) is not None:
+                return self.links.continued(tensor, view, axis)
             if self.links.is_idle_ending(tensor):
                 return self.value(tensor.owner.inputs[0], view)
             for axis in (self.axes.links(tensor) & view.keys()) - self.indices.filled(
@@ -231,9 +234,19 @@ class Extension:
         uniform = [p for p in changed if name is None and (values == values.take([0], p)).all()]
         old = None if new is tensor else partial(self.fitted, tensor)
         found = self.stitched(tensor, view, old, None if new is None else lambda: new, uniform)
+        if found is None and name is not None and new is None and name in self.data.values:
+            found = self.stitched(tensor, view, old, partial(self._stand_in, name))
         if found is None:
             raise ValueError(self._lacking(tensor, view))
         return found
+
+    def _stand_in(self, name: str) -> Tensor:
+        """Any values for a placeholder that the graph reads, as a lag does before it drops them."""
+        if name not in self.stand_ins:
+            data = self.graph.variables[name]
+            low = np.nanmin(data.get_value(borrow=True))
+            self.stand_ins[name] = shared_like(data, np.full(self.data.values[name].shape, low))
+        return self.stand_ins[name]
 
     def _lacking(self, tensor: Tensor, view: View) -> str:
         name, changed = self.graph.names.get(tensor), self.changed(tensor).values()
@@ -246,7 +259,7 @@ class Extension:
                 f"{change.name!r}, and a new one cannot borrow those. Make the array a `pm.Data`, "
                 "and give its new values in `new_data`; the trace needs no refit."
             )
-        if name in self.given:
+        if name in self.data.values:
             return (
                 f"The model links the new levels of {change.name!r} to the fitted ones, so it "
                 f"needs {name!r} for all of them, with none skipped. Give it so, and give "

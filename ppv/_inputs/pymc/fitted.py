@@ -44,8 +44,14 @@ def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisM
     """What has been set since the fit, and the model's graph from before that."""
     fitted = _compared(model, trace, group)
     axes = AxisMap(Graph.copy_of(model, fitted.values))
-    for dim in sorted(fitted.reordered) if fitted.since else ():
-        _check_order_is_idle(axes, dim)
+    for dim in sorted(fitted.reordered):
+        if _has_left_its_partner(axes, fitted, dim) or (fitted.since and _has_order(axes, dim)):
+            raise ValueError(
+                f"The model handles {dim!r} by position, and has its labels in another order than "
+                "the trace, with data set since the fit. Give both the fitted order: set the "
+                "fitted data back with `pm.set_data`, or undo a sort of the trace with `sel`. Then "
+                "pass other labels and data as `new_data`."
+            )
     may_be_overwritten = group == "posterior" and trace.groups.keys() & set(OVERWRITING_GROUPS)
     if not (may_be_overwritten and _needs_fitted_data(axes)):
         return fitted, axes
@@ -62,8 +68,17 @@ def recall_fit(model: pm.Model, trace: Trace, group: str) -> tuple[Fitted, AxisM
     return fitted, axes
 
 
-def _check_order_is_idle(axes: AxisMap, dim: str) -> None:
-    """Either `pm.set_data` or a sort of the trace reordered these labels. It must not matter."""
+def _has_left_its_partner(axes: AxisMap, fitted: Fitted, dim: str) -> bool:
+    """Whether the model pairs this dimension with one that has its labels in another order."""
+    own = fitted.labels[dim]
+    return any(
+        axes.named(other) == axes.named(dim) and set(labels) == set(own) and not labels.equals(own)
+        for other, labels in fitted.labels.items()
+    )
+
+
+def _has_order(axes: AxisMap, dim: str) -> bool:
+    """Whether it matters if `pm.set_data` or a sort of the trace reordered these labels."""
     axis = axes.named(dim)
     for tensor in axes.tensors:
         indices = [index for own, index in axes.looked_up([tensor]) if own == axis]
@@ -76,12 +91,8 @@ def _check_order_is_idle(axes: AxisMap, dim: str) -> None:
             drops and not (is_lookup or is_reduction(tensor))
         )
         if is_plain or is_by_position:
-            raise ValueError(
-                f"The model handles {dim!r} by position, and has its labels in another order than "
-                "the trace, with data set since the fit. Give both the fitted order: set the "
-                "fitted data back with `pm.set_data`, or undo a sort of the trace with `sel`. Then "
-                "pass other labels and data as `new_data`."
-            )
+            return True
+    return False
 
 
 def _needs_fitted_data(axes: AxisMap) -> bool:

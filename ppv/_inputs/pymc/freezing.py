@@ -8,6 +8,7 @@ import numpy as np
 from ppv._inputs.pymc.axes import Axis
 from ppv._inputs.pymc.operations import (
     Tensor,
+    constant,
     lookups,
     operation,
 )
@@ -40,6 +41,8 @@ class Freezing:
             return extension.value(tensor, view)
         seen |= bool(top or known.valued(tensor)) and known.is_seen(tensor)
         if known.removes_rows(tensor):
+            if self._picks_unseen(tensor):
+                return extension.value(tensor, view)
             is_fixed = (
                 averaged or not known.valued(tensor) or lookups(tensor) or known.is_data(tensor)
             )
@@ -57,6 +60,14 @@ class Freezing:
             self.statistic(value, view, seen, averaged, False) for value in tensor.owner.inputs
         ]
         return remade(tensor.owner, inputs).outputs[tensor.index]
+
+    def _picks_unseen(self, tensor: Tensor) -> bool:
+        """Whether this takes a level at a fixed place beyond the fitted ones."""
+        changes = self.changes.by_axis
+        return any(
+            axis in changes and (constant(index) or 0) >= changes[axis].fitted
+            for axis, index in self.axes.looked_up([tensor])
+        )
 
     def check_complete(self, tensor: Tensor, view: View, axes: set[Axis] | None = None) -> None:
         """A share of a total depends on which levels compete, so all of them must be asked for."""

@@ -1,5 +1,6 @@
 """Lookups in a prediction: the levels over which each array is computed, and the places in it."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -58,15 +59,8 @@ class Indices:
 
     def filled(self, tensor: Tensor, view: View) -> dict[Axis, int]:
         """The axes that a new index fills, as in `totals[s].inc(x)`, and its place as an input."""
-        if operation(tensor) != "AdvancedIncSubtensor":
-            return {}
-        found, inputs, changed = {}, tensor.owner.inputs, self.extension.changed(tensor)
-        for place, entry in indexed_axes(tensor, 2):
-            if place not in changed or isinstance(entry, slice) or inputs[entry].dtype == "bool":
-                continue
-            axis, change = changed[place]
-            if change.is_positional or not self.extension.is_given(inputs[entry]):
-                continue
+        found = {}
+        for axis, change, entry in self._fills(tensor):
             if view[axis] is change.asked:
                 found[axis] = entry
             elif not change.is_numbered_in_order:
@@ -76,6 +70,23 @@ class Indices:
                     "and then the new ones, with the rows of them all."
                 )
         return found
+
+    def overfilled(self, tensor: Tensor, view: View) -> Axis | None:
+        """An axis of which a new index fills more levels than the view has."""
+        for axis, change, _ in self._fills(tensor):
+            if change.is_numbered_in_order and len(view[axis]) < len(change.places):
+                return axis
+        return None
+
+    def _fills(self, tensor: Tensor) -> Iterator[tuple[Axis, Change, int]]:
+        if operation(tensor) != "AdvancedIncSubtensor":
+            return
+        inputs, changed = tensor.owner.inputs, self.extension.changed(tensor)
+        for place, entry in indexed_axes(tensor, 2):
+            if place in changed and not isinstance(entry, slice) and inputs[entry].dtype != "bool":
+                axis, change = changed[place]
+                if not change.is_positional and self.extension.is_given(inputs[entry]):
+                    yield axis, change, entry
 
     def squared(self, tensor: Tensor, view: View) -> Axis | None:
         """An axis that `W[g]` both picks from and keeps, if the view lacks some of its levels."""

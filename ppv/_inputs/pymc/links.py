@@ -108,7 +108,8 @@ class Links:
                     f"The model lays out an array by hand (at its {operation(tensor)}), with a "
                     f"value for each of the {change.fitted} fitted levels of {change.name!r} and "
                     "none for a new one. Look those values up with a `pm.Data`, or make them one "
-                    "variable with that dimension; a fixed size must come from the data's shape."
+                    "variable with that dimension. A fixed size must come from the data's shape, "
+                    "or from that of such a variable."
                 )
             found = self.extension.value(tensor, {**view, axis: change.kept})
             for place in places:

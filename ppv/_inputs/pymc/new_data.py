@@ -16,6 +16,7 @@ from ppv._inputs.pymc.axes import Axis, AxisMap
 from ppv._inputs.pymc.fitted import Fitted
 from ppv._inputs.pymc.inputs.reading import Input, check_not_meant_as_draws, example, read_inputs
 from ppv._inputs.pymc.operations import Tensor, is_array
+from ppv._inputs.pymc.pairing import mismatch, places_in_partner
 from ppv._inputs.uncertain import SAMPLE, Spare, is_sample, uncertain_entries
 from ppv._messages import listing, suggestion
 
@@ -31,13 +32,15 @@ class NewData:
 
     `explicit` are the entries that the user passed, and not those found by comparing the model
     with the trace. Labels are `matched` to the fitted ones unless they only name the rows.
-    For the uncertain `inputs`, `values` holds an example.
+    `named` holds those of each dimension, as two may share an axis. For the uncertain `inputs`,
+    `values` holds an example.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
     lengths: dict[Axis, int] = field(default_factory=dict)
     labels: dict[Axis, pd.Index] = field(default_factory=dict)
     matched: dict[Axis, str] = field(default_factory=dict)
+    named: dict[str, pd.Index] = field(default_factory=dict)
     explicit: set[str] = field(default_factory=set)
     inputs: dict[str, Input] = field(default_factory=dict)
 
@@ -147,15 +150,14 @@ def _name_levels(
     axis = axes.named(dim)
     if not len(labels):
         raise ValueError(f"`new_data[{dim!r}]` is empty. Give at least one label.")
-    if axis in data.matched:
-        # Two dimensions may run over the same levels, and the longer then speaks for both.
-        other = data.matched[axis]
+    data.named[dim] = labels
+    if other := data.matched.get(axis):
+        if axis not in axes.shortened:
+            places = places_in_partner(fitted, dim, labels, other, data.labels[axis])
+            if (np.diff(places) < 0).any():
+                raise ValueError(mismatch(dim, labels, other, data.labels[axis]))
+        # Of steps and states, the longer speaks for both.
         if fitted.lengths.get(dim, 0) <= fitted.lengths.get(other, 0):
-            if axis not in axes.shortened and len(labels) != data.lengths[axis]:
-                raise ValueError(
-                    f"In `new_data`, {dim!r} has {len(labels)} labels and {other!r} has "
-                    f"{data.lengths[axis]}, but the model pairs them. Give them the same length."
-                )
             return
     data.labels[axis], data.lengths[axis] = labels, len(labels)
     if matched:
@@ -189,17 +191,20 @@ def _aligned(
             _name_levels(
                 data, axes, fitted, dim, own if stays and same_set else index, dim in fitted.labels
             )
-        places = positions(data.labels[axis], index)
+        other = data.matched.get(axis, dim)
+        if dim not in data.named and other != dim and axis not in axes.shortened:
+            data.named[dim] = index[places_in_partner(fitted, dim, index, other, data.labels[axis])]
+        labels = data.labels[axis]
+        labels = labels if axis in axes.shortened else data.named.get(dim, labels)
+        places = positions(labels, index)
         if (places >= 0).all():
             value = value.take(places, place)
         elif (places >= 0).any() or data.matched.get(axis) not in entries:
-            completed = _completed(
-                value, place, places, data.labels[axis], fitted.labels.get(dim), variable
-            )
+            completed = _completed(value, place, places, labels, fitted.labels.get(dim), variable)
             if completed is None:
                 raise ValueError(
                     f"In `new_data`, {name!r} has other labels along {dim!r} than the rest: "
-                    f"{listing(index, 3)} and not {listing(data.labels[axis], 3)}. Give them the "
+                    f"{listing(index, 3)} and not {listing(labels, 3)}. Give them the "
                     "same index."
                 )
             value = completed

@@ -6,6 +6,7 @@ that might count among the labels, but are not shown to, are refused.
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 import pytensor
@@ -125,6 +126,8 @@ class Numbering:
             else:
                 doubtful.append(name)
 
+        # Beside `f[t]`, the index of `f[t - 1]` is a lag, and no other way to count.
+        codes = [code for code in codes if not code.first or replace(code, first=0) not in codes]
         names = {code.name for code in codes}
         self.by_number += [t for t in exits if self._weighs(t, axis, names)]
         if not change.is_numbered_in_order:

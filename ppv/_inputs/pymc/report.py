@@ -32,8 +32,10 @@ def target_axes(prediction: Prediction, randomness: Randomness) -> tuple[Axes, l
     dims = [dim or f"{name}_dim_{place}" for place, dim in enumerate(graph.dims[name])]
     labels = {dim: fitted.labels.get(dim) for dim in dims}
     for place, (_, change) in model.extension.changed(target).items():
-        own = labels[dims[place]]
-        if (
+        own, named = labels[dims[place]], model.extension.data.named.get(dims[place])
+        if named is not None and len(named) == len(change.places):
+            labels[dims[place]] = named
+        elif (
             change.labelled
             and own is not None
             and change.name != dims[place]

@@ -16,6 +16,9 @@ from ppv._inputs.pymc.operations import Tensor
 from ppv._messages import listing
 from ppv._results.description import Axes
 
+# How NumPy's generators refuse a parameter, as in "lam < 0 or lam contains NaNs".
+OUTSIDE_SUPPORT = re.compile(r"\w+ (<=? 0|value too large).*")
+
 
 class MisfitError(ValueError):
     """The arrays in `new_data` do not fit together, or do not fit the model."""
@@ -42,6 +45,11 @@ def explaining_misfits(changed: Mapping[str, Any]) -> Iterator[None]:
         indices = [name for name, values in changed.items() if values.dtype.kind in "iu"]
         raise out_of_range(f"{detail} (see {listing(indices or changed)})") from error
     except (ValueError, TypeError, AssertionError) as error:
+        if problem := OUTSIDE_SUPPORT.match(str(error)):
+            raise MisfitError(
+                f"At some draws a distribution has parameters out of range ({problem[0]}). Check "
+                "`new_data` and the model's link function."
+            ) from error
         if not changed:
             raise
         raise MisfitError(

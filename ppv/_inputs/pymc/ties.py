@@ -34,7 +34,7 @@ class Ties:
 
     def along(self, axis: Axis) -> set[str]:
         """The operations that tie the levels of this axis together."""
-        found = {operation(t) for t in self.tensors if axis in self.links(t)}
+        found = {operation(uncopied(t)) for t in self.tensors if axis in self.links(t)}
         stepwise = [t for t in self.tensors if operation(t) in SEQUENCES and not is_distribution(t)]
         found |= {
             operation(t) for t in stepwise if axis in self.axes.spans(t) - set(self.axes.of(t))

@@ -573,3 +573,164 @@ def test_curve_that_is_scaled_by_its_own_peak(fit):
         pm.Normal("next", pt.exp(b * pm.Data("later", [2.0])) / curve.max(), 1)
     mean = np.exp(2 * fit.b) / np.maximum(1, np.exp(fit.b))
     check(ppv.decompose(fit, "next", model=model), mean.mean(), mean.var(), 1)
+
+
+def test_missing_values_of_an_outcome_that_is_its_own_lag(fit):
+    with pm.Model(coords={"t": range(3)}) as model:
+        seen = pm.Data("seen", [1.0, 2, 3], dims="t")
+        lagged = pt.concatenate([[0], seen[:-1]])
+        pm.Normal("y", pm.Normal("b") * lagged, 1, observed=seen, dims="t")
+    with refused("are NaN. Give those that are known, or ask for one step ahead"):
+        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [np.nan] * 2})
+    with refused("Fill them"):
+        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [np.nan, 5]})
+    result = ppv.decompose(fit, model=model, new_data={"t": [3], "seen": [np.nan]})
+    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
+    result = ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [7, 0]})
+    lags = np.array([3, 7])
+    check(result, lags * float(fit.b.mean()), lags**2 * float(fit.b.var()), 1)
+
+
+def test_size_that_does_not_come_from_the_data(fit):
+    def model(size):
+        with pm.Model() as found:
+            x = pm.Data("x", np.ones(4))
+            mean = pm.Normal("b") * x.reshape((size(x) // 2, 2)).sum(1)
+            pm.Normal("y", mean, 1, observed=np.zeros(2))
+        return found
+
+    with refused("let the model take its sizes from its data"):
+        ppv.decompose(fit, model=model(lambda x: 4), new_data={"x": [1.0, 2]})
+    result = ppv.decompose(fit, model=model(lambda x: x.shape[0]), new_data={"x": [1.0, 2]})
+    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
+
+
+@pytest.mark.parametrize(
+    ("cut", "message"),
+    [
+        (lambda fit: fit.isel(g=0, drop=True), "select levels with `coords`"),
+        (lambda fit: fit.drop_vars("g").isel(g=[0, 1]), "pass new='g'"),
+    ],
+)
+def test_trace_that_was_cut_down(fit, cut, message):
+    with pm.Model(coords={"g": list("abc")}) as model:
+        pm.Normal("y", pm.Normal("u", 0, 2, dims="g"), 1, observed=np.zeros(3), dims="g")
+    with refused(message):
+        ppv.decompose(cut(fit), model=model)
+    if "coords" in message:
+        u = fit.u[..., 0]
+        check(ppv.decompose(fit, model=model, coords={"g": "a"}), u.mean(), u.var(), 1)
+    else:
+        check(ppv.decompose(cut(fit), model=model, new="g"), [0] * 3, 0, 4, 1)
+
+
+@pytest.mark.parametrize("is_simulated", [False, True])
+def test_parameters_out_of_range_at_new_data(is_simulated):
+    with pm.Model() as model:
+        count = pm.Poisson("y", pm.Normal("b") * pm.Data("x", [1.0]), observed=[1])
+        pm.Deterministic("any", count > 0)
+    data, target = draws(b=np.ones(SIZE)), "any" if is_simulated else "y"
+    with refused("Check `new_data` and the model's link function"):
+        ppv.decompose(data, target, model=model, new_data={"x": [-1.0]})
+    result = ppv.decompose(data, target, model=model, new_data={"x": [1.0]}, random_seed=0)
+    residual = np.exp(-1) * (1 - np.exp(-1)) if is_simulated else 1
+    assert_terms(result, {"parameters": 0, "residual": residual})
+
+
+def test_entropy_of_a_number(fit):
+    with refused("Use `ppv.decompose` for a numeric outcome"):
+        ppv.decompose_entropy(fit, model=groups(), new_data=ROW)
+    mean = 2 * fit.b + fit.u[..., 0]
+    check(ppv.decompose(fit, model=groups(), new_data=ROW), mean.mean(), mean.var(), 1)
+
+
+def test_target_that_is_no_name(fit):
+    with refused("the name of one of its variables"):
+        ppv.decompose(fit, fit.b, model=groups())
+    with refused("Did you mean 'b'"):
+        ppv.decompose(fit, "bb", model=groups())
+    check(ppv.decompose(fit, "b", model=groups()), fit.b.mean(), fit.b.var(), 0)
+
+
+def measured(prior=pm.Normal, mean=lambda u: u):
+    with pm.Model(coords={"obs": range(2)}) as model:
+        u = prior("u", dims="obs")
+        pm.Normal("seen", mean(u), 1, observed=np.zeros(2), dims="obs")
+        pm.Normal("y", pm.Normal("b") + u, 1, observed=np.zeros(2), dims="obs")
+    return model
+
+
+def test_measurements_that_are_missing_or_of_fitted_levels(fit):
+    ask = {"model": measured(), "new": "obs"}
+    data = fit.drop_vars("u").assign(draws(u=(["obs"], np.zeros((SIZE, 2)))))
+    with refused("Fill them, or drop those rows"):
+        ppv.decompose(data, "y", new_data={"obs": [2, 3], "seen": [4, np.nan]}, **ask)
+    with refused("of fitted levels.*leave them out of `new_data`"):
+        ppv.decompose(data, "y", new_data={"obs": [2, 0], "seen": [4, 1]}, **ask)
+    result = ppv.decompose(data, "y", new_data={"obs": [2], "seen": [4]}, **ask)
+    check(result, fit.b.mean() + 2, fit.b.var(), 0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "reason", "mean", "variance"),
+    [
+        ({"prior": lambda *a, **k: pm.Poisson(*a, mu=3, **k)}, "its family", 3, 3),
+        ({"mean": lambda u: u.cumsum()}, "several new quantities", 0, 1),
+    ],
+)
+def test_measurements_that_cannot_update_a_level(fit, model, reason, mean, variance):
+    ask = {"model": measured(**model), "new": "obs", "random_seed": 0}
+    data = fit.drop_vars("u").assign(draws(u=(["obs"], np.zeros((SIZE, 2)))))
+    with refused(f"{reason}.*leave them out of `new_data`"):
+        ppv.decompose(data, "y", new_data={"obs": [2, 3], "seen": [4, 1]}, **ask)
+    result = ppv.decompose(data, "y", new_data={"obs": [2, 3]}, **ask).sel(obs=2)
+    assert abs(result.mean - fit.b.mean() - mean) <= 4 * (variance / SIZE) ** 0.5
+    assert_terms(result, {"parameters": fit.b.var(), "obs": variance, "residual": 1})
+
+
+def test_factor_of_a_covariance_at_other_inputs():
+    with pm.Model(coords={"obs": range(2)}) as model:
+        x = pm.Data("x", [0.0, 50], dims="obs")
+        factor = pt.linalg.cholesky(pt.exp(-abs(x[:, None] - x)))
+        pm.Normal("y", factor @ pm.Normal("z", dims="obs"), 1, observed=np.zeros(2), dims="obs")
+    data = draws(z=(["obs"], np.tile([3.0, 0], (SIZE, 1))))
+    with refused("pass new='obs'.*labels that the fit has not seen"):
+        ppv.decompose(data, model=model, new_data={"x": [1.0, 2]})
+    result = ppv.decompose(data, model=model, new="obs", new_data={"x": [1.0], "obs": [2]})
+    check(result, 3 * np.exp(-1), 0, 1 - np.exp(-2), 1)
+
+
+def test_observed_parent_at_skipped_dates(fit):
+    with pm.Model(coords={"t": range(2)}) as model:
+        inflow = pm.Normal("inflow", 0, 2, observed=[1.0, 2], dims="t")
+        pm.Normal("y", pm.Normal("b") + inflow.cumsum(), 1, observed=np.zeros(2), dims="t")
+    with refused("Give every label up to the last that you want"):
+        ppv.decompose(fit, "y", model=model, new_data={"t": [3], "inflow": [5.0]})
+    asked = {"t": [2, 3], "inflow": [4.0, 5]}
+    result = ppv.decompose(fit, "y", model=model, new_data=asked, coords={"t": 3})
+    check(result, fit.b.mean() + 12, fit.b.var(), 1)
+
+
+def test_walks_of_new_groups_without_dates():
+    with pm.Model(coords={"g": list("ab"), "t": range(3)}) as model:
+        start = pm.Normal.dist(0, 3)
+        level = pm.GaussianRandomWalk("level", 0, 2, init_dist=start, dims=("g", "t"))
+        pm.Normal("y", level, 1, observed=np.zeros((2, 3)), dims=("g", "t"))
+    data = draws(level=(["g", "t"], np.ones((SIZE, 2, 3))))
+    with refused(r"new_data=\{'t': \[3, 4, ...\]\}"):
+        ppv.decompose(data, model=model, new=["g", "t"], new_data={"g": ["z"]})
+    result = ppv.decompose(data, model=model, new=["g", "t"], new_data={"g": ["z"], "t": [3]})
+    assert result.total.item() == pytest.approx(9 + 3 * 4 + 1)
+
+
+def test_too_many_points_that_learn_their_own_levels(fit, monkeypatch):
+    monkeypatch.setattr("ppv._inputs.pymc.source.MAX_COHORTS", 1)
+    rows = {"g": ["z", "a"], "i": [0, 1], "x": 1}
+    ask = {"model": groups(), "new": "g", "new_data": rows, "random_seed": 0}
+    with refused("Select fewer points with `coords`, or put `...` first"):
+        ppv.decompose(fit, by=["g", ...], **ask)
+    means = xr.concat([fit.b, fit.b + fit.u.sel(g="a", drop=True)], "obs")
+    over = ("chain", "draw")
+    check(ppv.decompose(fit, by=[..., "g"], **ask), means.mean(over), means.var(over), [4, 0], 1)
+    result = ppv.decompose(fit, by=["g", ...], coords={"obs": 0}, **ask)
+    assert_terms(result, {"g": 4, "parameters": fit.b.var(), "residual": 1})
