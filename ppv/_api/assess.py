@@ -79,7 +79,7 @@ def assess(data: Any, arguments: WithThreshold) -> pd.DataFrame:
             raise ValueError(
                 f"`{name}` must lie strictly between {low} and 1, as a fraction; got {value}."
             )
-    source = open_source(data, arguments.request())
+    source = open_source(data, arguments.request(of_spread=True))
     description, settings = source.description, _settings(source)
     ledger, impacts = _impacts(source, settings)
     parts = [

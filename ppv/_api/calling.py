@@ -57,7 +57,11 @@ def open_source(data: Any, request: Request) -> Source:
         from ppv._averages.table import from_table
 
         data = from_table(data, None, None)
-    return open_fit(data, request)
+    source = open_fit(data, request)
+    if request.transform:
+        has_contrast = request.contrast is not None
+        source.description = request.transform.described(source.description, has_contrast)
+    return source
 
 
 def in_order(source: Source, measure: Measure) -> xr.Dataset:

@@ -45,6 +45,13 @@ def decompose(data: Any, arguments: Arguments) -> Decomposition:
         Bambi models need none: unseen labels in `new_data` are new groups.
     contrast : "sum", "mean", array, mapping or DataArray, optional
         Decompose a weighted sum of the prediction points, such as a total or a difference.
+    transform : callable, optional
+        Decompose this function of the outcome, such as ``lambda y: y > 300`` or ``np.exp``. It
+        takes an array, and treats each outcome alike. With `model`, its moments come from the
+        likelihood's own distribution; else it is applied to the draws. It cannot go with `mean`.
+    transform_of : {"points", "contrast"}, optional
+        Needed if there is both a `transform` and a `contrast`: whether each point is transformed
+        before they are summed, or the sum itself.
     group : str, optional
         The group in which to look for the target.
     coords : mapping, optional

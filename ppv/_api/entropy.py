@@ -27,7 +27,8 @@ def decompose_entropy(data: Any, arguments: WithClasses) -> EntropyDecomposition
     data, by
         As for `decompose`, whose options it takes too.
     target : str, optional
-        With `model`, a Bernoulli, categorical or ordinal variable.
+        With `model`, a Bernoulli, categorical or ordinal variable; or any other, with a
+        `transform` that names an event, such as ``lambda y: y > 300``.
     probs : str or DataArray, optional
         Without `model`, the class probabilities given each draw.
     class_dim : str, optional
@@ -52,6 +53,11 @@ def decompose_entropy(data: Any, arguments: WithClasses) -> EntropyDecomposition
         ["mean", "sd", "var", "contrast"],
         "does not apply to classes. Pass their probabilities as `probs`.",
     )
+    if request.transform and (probs is not None or not request.transform.is_event):
+        raise ValueError(
+            "For an entropy, `transform` must name a yes-or-no event of a model's outcome, such as "
+            "lambda y: y > 300. For any other function, use `ppv.decompose`."
+        )
     if probs is not None and (target is not None or request.model is not None):
         raise ValueError("Give either `probs`, or a `model` and its target; not both.")
     if probs is None and request.model is None and not hasattr(data, "factors"):

@@ -19,6 +19,7 @@ EXAMPLES = """examples:
   ppv decompose draws.csv --mean mu --sd sigma --by a+b ...
   ppv decompose out_*.csv y_rep --by mu+tau
   ppv decompose models.csv --by scenario model --format csv
+  ppv decompose trace.nc y --by mu --transform '>300'
   ppv scope trace.zarr y --by a b c --plot scope.png
   ppv rank draws.csv y
   ppv value draws.csv usual_care new_drug --by efficacy cost_a+cost_b"""
@@ -58,6 +59,12 @@ def parser() -> Parser:
         add("--mean", metavar="NAME", help="the outcome's mean given a draw, in place of a target")
         add("--sd", metavar="NAME", help="its standard deviation: a name or a number")
         add("--var", metavar="NAME", help="or its variance")
+        add(
+            "--transform",
+            metavar="FUNCTION",
+            help="decompose a function of the target: an event such as '>300' or '>=1,<5', or "
+            "one of exp, exp10, expm1, log, log10, log1p, sqrt, square, abs and expit",
+        )
         add("--weights", metavar="NAME", help="a weight for each draw")
         add("--group", help="the group that holds the target")
         add("--coords", nargs="+", metavar="DIM=LABEL", default=[], help="the points to keep")

@@ -10,6 +10,7 @@ from typing import Any
 
 import ppv
 from ppv._cli.opening import coords, files_and_target, name_or_number, open_data, step
+from ppv._cli.transforms import named_transform
 from ppv._results.writing import replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")
@@ -30,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
             mean=arguments.mean,
             sd=name_or_number(arguments.sd),
             var=name_or_number(arguments.var),
+            transform=named_transform(arguments.transform),
             weights=arguments.weights,
             independent=arguments.independent,
             group=arguments.group,

@@ -1,8 +1,8 @@
 """What the user asked for."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from ppv._inputs.steps import By, Steps
+from ppv._inputs.transforms.transform import Transform
 from ppv._measures.measure import Form
 
 type Named = str | xr.DataArray | pd.Series | list[str]
@@ -17,7 +18,7 @@ type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 # These have no meaning for an input that has only moments to offer.
 ABOUT_DRAWS = (
-    *("mean", "sd", "var", "new_data", "new", "contrast"),
+    *("mean", "sd", "var", "new_data", "new", "contrast", "transform"),
     *("group", "sample_dims", "weights", "independent"),
 )
 
@@ -36,6 +37,8 @@ class Arguments:
     new_data: Any = None
     new: str | Sequence[str] | None = None
     contrast: Any = None
+    transform: Callable[..., Any] | None = None
+    transform_of: Literal["points", "contrast"] | None = None
     group: str | None = None
     coords: Mapping[Hashable, Any] | None = None
     sample_dims: str | Sequence[str] | None = None
@@ -45,9 +48,12 @@ class Arguments:
     progressbar: bool = True
 
     def request(self, **changes: Any) -> "Request":
-        return Request(
-            **{field.name: getattr(self, field.name) for field in fields(Arguments)} | changes
-        )
+        given: dict[str, Any] = {
+            field.name: getattr(self, field.name) for field in fields(Arguments)
+        }
+        given["transform"] = Transform.parse(self.transform, self.transform_of, self.contrast)
+        given["transform_of"] = None
+        return Request(**given | changes)
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         """Raise if any of these arguments was given."""
@@ -61,16 +67,41 @@ class Request(Arguments):
 
     `class_dim` is where probabilities have their classes, and `options` the dimension along which
     a decision is made. `factors` are those of the average to which this model belongs.
+    `of_spread` says that the outcome's sd is decomposed too.
     """
 
+    transform: Transform | None = None
     form: Form = Form.MOMENTS
     class_dim: str | None = None
     options: str | None = None
     factors: tuple[str, ...] = ()
+    of_spread: bool = False
+
+    def __post_init__(self) -> None:
+        if self.options is not None and self.contrast_transform:
+            raise ValueError(
+                "A decision cannot take transform_of='contrast'. Make the total of each option the "
+                "target, as a `pm.Deterministic` or a DataArray, and transform that."
+            )
 
     @property
     def new_names(self) -> list[str]:
         return [self.new] if isinstance(self.new, str) else list(self.new or ())
+
+    @property
+    def point_transform(self) -> Transform | None:
+        """The transform, if it applies to each point."""
+        return None if self.transform and self.transform.of_contrast else self.transform
+
+    @property
+    def contrast_transform(self) -> Transform | None:
+        """The transform, if it applies to a contrast and there is one."""
+        return None if self.contrast is None or self.point_transform else self.transform
+
+    @property
+    def needs_replicates(self) -> bool:
+        """Whether the measure is biased by the noise of simulation, as a variance is not."""
+        return self.of_spread or self.form is not Form.MOMENTS or self.options is not None
 
     def steps(self, default: By) -> Steps:
         return Steps.parse(default if self.by is None else self.by)

@@ -12,7 +12,7 @@ from ppv._core.orders import Order, Subset
 from ppv._core.ranges import Ranges
 from ppv._measures.measure import Measure
 from ppv._results.description import RESIDUAL, Description
-from ppv._results.warnings import warnings_for
+from ppv._results.warnings import never_varies, warnings_for
 
 FORMAT_VERSION = 1
 LIMITS = ["share_lower", "share_upper"]
@@ -119,8 +119,10 @@ def _dataset(
         method=("term", methods),
     )
     parts = list(zip(names, digest.parts, strict=True))
+    messages = warnings_for(ledger, description, parts)
+    messages += never_varies(digest.by_point["total"], description)
     dataset.attrs = description.attrs | {
-        "warnings": "\n".join(warnings_for(ledger, description, parts)),
+        "warnings": "\n".join(messages),
         "format_version": FORMAT_VERSION,
     }
     if not measure.signed and np.any(columns["share"] < -1e-12):

@@ -47,6 +47,16 @@ def warnings_for(
     return messages
 
 
+def never_varies(total: Array, description: Description) -> list[str]:
+    """The warning for a transform, such as a far threshold, that leaves nothing to split."""
+    if "transform" not in description.facts or description.options or not (total == 0).any():
+        return []
+    return [
+        f"{description.target} never varies{_at(total == 0, description.axes)}, so it has no "
+        "shares. If it can, that is too rare to be seen: draw more, or move the threshold in."
+    ]
+
+
 def _named(sets: Sequence[Subset], description: Description) -> str:
     if len(sets) > 1:
         return f"each of {len(sets)} sets of steps"

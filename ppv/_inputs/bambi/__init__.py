@@ -42,7 +42,7 @@ def translate(
     `attrs` are those of the object that the user passed as the trace.
     """
     _backend(model)
-    classes = request.form is Form.PROBABILITIES
+    classes = request.form is Form.PROBABILITIES and not request.transform
     check_outcome(model, request.target, classes)
     rows = Rows(model, request.new_data)
     centred = is_centred(model, trace, trace.parameter_group(request.group), attrs)

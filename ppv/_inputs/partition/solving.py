@@ -15,8 +15,9 @@ from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.replicates import Replicates
 from ppv._inputs.partition.split import RowMoments, Split, over_rows
 from ppv._inputs.pymc import likelihood
+from ppv._inputs.pymc.affine import Affine
 from ppv._inputs.pymc.points import OutOfRangeError
-from ppv._inputs.pymc.quadrature import Affine, Quadrature
+from ppv._inputs.pymc.quadrature import Quadrature
 from ppv._messages import track
 
 # A finer grid than this takes longer than simulation.

@@ -4,16 +4,17 @@ Both are proved from lists of operations that are known. Any other is taken to m
 that it is given, and to have jumps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from functools import cache, cached_property
 
 import numpy as np
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors
+from pytensor.graph import Apply, Constant, ancestors
 from pytensor.graph.traversal import toposort
 
 from ppv._core.estimate import Array
+from ppv._inputs.pymc.evaluation import Loop, function_name, loop_body, loop_places
 from ppv._inputs.pymc.operations import (
     COPIES,
     MOVES,
@@ -45,13 +46,17 @@ class Shape(IntEnum):
     ROUGH = 3
 
 
-def shape_in(sources: Sequence[Tensor], given: Sequence[Tensor]) -> Callable[[Tensor], Shape]:
-    """The shape of any tensor as a function of the noise in `sources`."""
+def shape_in(
+    sources: Sequence[Tensor], given: Sequence[Tensor], known: Mapping[Tensor, Shape] = {}
+) -> Callable[[Tensor], Shape]:
+    """The shape of any tensor as a function of the noise in `sources`. Some may be `known`."""
 
     @cache
     def shape(tensor: Tensor) -> Shape:
         if tensor in given or not is_array(tensor):
             return Shape.CONSTANT
+        if tensor in known:
+            return known[tensor]
         inputs = [shape(value) for value in value_inputs(tensor)]
         worst, name = max(inputs, default=Shape.CONSTANT), operation(tensor)
         if tensor in sources:
@@ -60,6 +65,8 @@ def shape_in(sources: Sequence[Tensor], given: Sequence[Tensor]) -> Callable[[Te
             return max(worst, Shape.SMOOTH if tensor.dtype.startswith("float") else Shape.ROUGH)
         if not worst:
             return worst
+        if Loop.can_run(tensor.owner):
+            return _loop_shape(tensor, inputs)
         if name == "Vectorised":
             name = getattr(tensor.owner.op.function, "__name__", "")
         steering = {"Switch": inputs[:1], "TrueDiv": inputs[1:], "recurrence": inputs[:1]}
@@ -76,6 +83,55 @@ def shape_in(sources: Sequence[Tensor], given: Sequence[Tensor]) -> Callable[[Te
         return max(worst, Shape.SMOOTH) if name in SMOOTH | PRODUCTS else Shape.ROUGH
 
     return shape
+
+
+def _loop_shape(tensor: Tensor, outer: Sequence[Shape]) -> Shape:
+    """A state has the worst shape that any number of steps can give it."""
+    op, shapes = tensor.owner.op, list(outer)
+    (inputs, outputs), (places, states) = loop_body(op), loop_places(op)
+    while not shapes[0]:
+        shape = shape_in([], [], {v: shapes[p] for v, p in zip(inputs, places, strict=True)})
+        found = [shape(output) for output in outputs]
+        worse = {p: own for p, own in zip(states, found, strict=False) if own > shapes[p]}
+        if not worse:
+            return (
+                shapes[states[tensor.index]] if tensor.index < len(states) else found[tensor.index]
+            )
+        shapes = [worse.get(place, own) for place, own in enumerate(shapes)]
+    return Shape.ROUGH
+
+
+def additive_places(tensor: Tensor, noisy: Sequence[int]) -> Sequence[int]:
+    """The inputs in which an affine operation is jointly linear, given those that are `noisy`."""
+    name = function_name(tensor)
+    if name in ("Add", "Sub", "Join", "MakeVector"):
+        return range(len(tensor.owner.inputs))
+    return (
+        (1, 2) if name in ("Switch", "recurrence") else range(2) if MOVES.get(name) == 2 else noisy
+    )
+
+
+def steering_of_loop(node: Apply, noisy: Sequence[int]) -> set[int]:
+    """The inputs of an affine loop that may scale or move the noise, and are not just added."""
+    (inputs, outputs), (places, states) = loop_body(node.op), loop_places(node.op)
+    pairs = list(zip(inputs, places, strict=True))
+
+    def behind(tensors: Sequence[Tensor]) -> set[int]:
+        found = set(ancestors(tensors))
+        return {place for value, place in pairs if value in found}
+
+    reached, steering, updates = set(noisy), {0}, dict(zip(states, outputs, strict=False))
+    while more := {p for p, output in updates.items() if behind([output]) & reached} - reached:
+        reached |= more
+    shape = shape_in([], [], {value: Shape.AFFINE for value, place in pairs if place in reached})
+    for part in (v for v in ancestors(outputs) if v.owner is not None and shape(v)):
+        own = part.owner.inputs
+        added = additive_places(part, [p for p, value in enumerate(own) if shape(value)])
+        added = [] if Loop.can_run(part.owner) else added
+        steering |= behind([value for p, value in enumerate(own) if p not in added])
+    while more := behind([updates[p] for p in steering & updates.keys()]) - steering:
+        steering |= more
+    return steering
 
 
 def _replaces_one_value(switch: Tensor) -> bool:

@@ -1,26 +1,29 @@
 """Choosing how a prediction's moments are found, and finding them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-import pytensor.tensor as pt
 from numpy.random import SeedSequence
+from pytensor.graph import Apply
 
 from ppv._core.blocks import Block, Effects, HeldBlock, Layers, Moments, fitting, runs
 from ppv._core.estimate import Array
 from ppv._core.ledger import Method
 from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.dependence import Dependence, Shape, shape_in
+from ppv._inputs.pymc.dependence import Dependence
 from ppv._inputs.pymc.evaluation import Batched
-from ppv._inputs.pymc.noises import Noises, elementary, has_noise_form
+from ppv._inputs.pymc.integral import Integral
+from ppv._inputs.pymc.noises import elementary, has_noise_form
 from ppv._inputs.pymc.operations import Tensor, random_parts
 from ppv._inputs.pymc.points import Evaluator, Points
 from ppv._inputs.pymc.prediction import Prediction
-from ppv._inputs.pymc.quadrature import MAX_AFFINE_DIMENSIONS, Affine, Integral, Quadrature
-from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._inputs.pymc.rewriting import Rewriter, Rule
+from ppv._inputs.pymc.scaling import Unscaling
+from ppv._inputs.pymc.shortcuts import Shortcuts
 from ppv._inputs.pymc.simulation import Simulation
+from ppv._inputs.pymc.transformed import TransformedTotals
 
 # Draws that are evaluated at once where their size is not known.
 RUN = 256
@@ -39,6 +42,10 @@ class ModelBlock(Block):
         return self.solver.layers(self.points, self.wanted, self.seed)
 
 
+def _simplified(unscaled: Rule, node: Apply) -> Sequence[Tensor] | None:
+    return elementary(node) or unscaled(node)
+
+
 class Randomness:
     """Some tensors in terms of their elementary random `sources`, and which elements need which.
 
@@ -54,7 +61,10 @@ class Randomness:
         self.parameters = prediction.parameters
         self.values = self.parameters.require(tensors) | dict(held or {})
         self.given = list(self.values)
-        self.rewrite = Rewriter({tensor: tensor for tensor in self.given}, elementary)
+        rule = partial(_simplified, Unscaling(self.given, self.parameters.evaluate))
+        # The uncertain inputs are elementary already, and are found again by identity.
+        kept = [*self.given, *prediction.inputs.tensors.values()]
+        self.rewrite = Rewriter({tensor: tensor for tensor in kept}, rule)
         self.tensors = self.rewrite(tensors)
         self.sources = random_parts(self.tensors, self.given)
         self.dependence = self.trace(self.tensors)
@@ -62,12 +72,15 @@ class Randomness:
     def trace(self, tensors: Sequence[Tensor]) -> Dependence:
         return Dependence(tensors, self.sources, self.given, self.parameters.evaluate)
 
+    def codes(self, points: Points) -> Array:
+        """For each point before any contrast, the code of the elements on which it depends."""
+        codes = self.dependence.joined([self.dependence.codes(tensor) for tensor in self.tensors])
+        sizes = [len(index) for index in points.indices]
+        return np.broadcast_to(points.pick(codes[None, None])[0, 0], sizes).ravel()
+
     def reach(self, points: Points, classes: int = 1) -> Array:
         """For each point, the code of the elements on which it depends."""
-        dependence = self.dependence
-        codes = dependence.joined([dependence.codes(tensor) for tensor in self.tensors])
-        sizes = [len(index) for index in points.indices]
-        codes = np.broadcast_to(points.pick(codes[None, None])[0, 0], sizes).ravel()
+        dependence, codes = self.dependence, self.codes(points)
         if points.contrast is not None:
             matrix = points.contrast.matrix
             summed = np.split(codes[matrix.indices], matrix.indptr[1:-1])
@@ -100,7 +113,8 @@ class Engine:
     def method(self) -> Method:
         if isinstance(self.solver, Simulation):
             return Method.NESTED_SIMULATION
-        return Method.QUADRATURE if self.randomness.sources else Method.EXACT
+        is_integrated = self.randomness.sources or self.prediction.is_integrated
+        return Method.QUADRATURE if is_integrated else Method.EXACT
 
     def blocks(self, wanted: frozenset[Effects], classes: int, extra: int = 0) -> Sequence[Block]:
         """Each block leaves room for so many `extra` arrays of its size."""
@@ -116,9 +130,7 @@ class Engine:
 
     def outcomes(self, repeats: int) -> Array:
         """Simulated outcomes, with shape (draw, repeat, point)."""
-        outcome = self.prediction.outcome
-        parts = pt.cast(outcome, "float64"), pt.zeros((1,) * outcome.ndim)
-        simulation = self._simulation(Randomness(self.prediction, parts))
+        simulation = self._simulation(Randomness(self.prediction, self.prediction.simulated))
         return simulation.outcomes(repeats, self._seed(OUTCOMES))
 
     def sampled(self, tensor: Tensor, elements: Array) -> tuple[Array, Array]:
@@ -146,35 +158,13 @@ class Engine:
         return found, (at(slice(half), slice(half, 2 * half)) != found[:half]).any(axis=0)
 
     def _plan_integral(self) -> Integral | None:
-        randomness, prediction = self.randomness, self.prediction
-        sources, given, dependence = randomness.sources, randomness.given, randomness.dependence
+        randomness = self.randomness
+        sources = randomness.sources
         if not all(map(has_noise_form, sources)) or (sources and self._has_no_variance):
             return None
-        shape = shape_in(sources, given)
-        mean, var = map(shape, randomness.tensors)
-        is_affine = mean <= Shape.AFFINE and var == Shape.CONSTANT
-        if not is_affine and Shape.ROUGH in map(shape, randomness.rewrite(prediction.arguments)):
-            return None
-        reached = (
-            [dependence.sets[code] for code in np.unique(randomness.reach(self.points))]
-            if sources
-            else []
-        )
-        noises = Noises(sources, given, dependence, reached)
-        if len(noises.owners) > MAX_AFFINE_DIMENSIONS:
-            return None
-        moments = noises.rewrite(randomness.tensors)
-        evaluate = Evaluator(
-            moments, given, noises.tensors, self.points, self.draws, dependence.sizes
-        )
-        sampled = np.random.default_rng(self._seed(KNOWN_EFFECTS)).normal(
-            size=(self.draws, len(noises.owners))
-        )
-        arguments = prediction.name, evaluate, self.points, randomness.values, noises, sampled
-        if is_affine:
-            return Affine(*arguments)
-        quadrature = Quadrature(*arguments)
-        return quadrature if quadrature.plan() else None
+        seed = self._seed(KNOWN_EFFECTS)
+        options = self.points, self.draws, seed, self.progressbar
+        return Shortcuts(self.prediction, randomness, *options).best(self._evaluator)
 
     def _simulation(self, randomness: Randomness) -> Simulation:
         return Simulation(
@@ -187,7 +177,16 @@ class Engine:
             self.draws,
             self._seed(KNOWN_EFFECTS),
             self.progressbar,
+            self._evaluator,
+            self.prediction.careful,
         )
+
+    @property
+    def _evaluator(self) -> Callable[..., Evaluator]:
+        family, transform = self.prediction.total_family, self.prediction.transform
+        if transform and transform.of_contrast:
+            return partial(TransformedTotals, family, transform)
+        return Evaluator
 
     def _seed(self, *purpose: int) -> SeedSequence:
         return SeedSequence(self.entropy, spawn_key=purpose)
@@ -196,12 +195,13 @@ class Engine:
     def _has_no_variance(self) -> bool:
         """Simulation would give a finite number, so look for heavy tails in the graph."""
         prediction, values = self.prediction, self.prediction.values
-        variances = [
-            variance
-            for part in [prediction.moments[0], *likelihood.location_and_scale(prediction.outcome)]
-            for variance in likelihood.tail_variances(part, values)
-            if not random_parts([variance], values)
-        ]
+        parts = [prediction.moments[0], *likelihood.location_and_scale(prediction.outcome)]
+        tails = (
+            likelihood.transformed_tails(prediction.outcome, prediction.transform, values)
+            if prediction.transform
+            else (own for part in parts for own in likelihood.tail_variances(part, values))
+        )
+        variances = [variance for variance in tails if not random_parts([variance], values)]
         if not variances:
             return False
         function = Batched(variances, list(values))

@@ -19,6 +19,7 @@ from ppv._core.estimate import Array
 from ppv._inputs.pymc.internals import vectorises
 from ppv._inputs.pymc.operations import Tensor, generators, is_array, operation
 from ppv._inputs.pymc.rewriting import Rewriter, inlined
+from ppv._inputs.transforms.transform import UndefinedError
 
 NUMPY = Mode(linker="py", optimizer=None)
 
@@ -93,6 +94,12 @@ def vectorised(
     return call
 
 
+def function_name(tensor: Tensor) -> str:
+    """As `operation`, but for a NumPy function its own name."""
+    name = operation(tensor)
+    return getattr(tensor.owner.op.function, "__name__", "") if name == "Vectorised" else name
+
+
 class SparseProduct(Op):
     """A sparse matrix times each vector along the last axis of an array."""
 
@@ -128,12 +135,21 @@ def numpy_function(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> Callable[..., list[Array]]:
     stand_ins = {value: value.type() for value in inputs}
-    return pytensor.function(
+    function = pytensor.function(
         list(stand_ins.values()),
         [pytensor.Out(output, borrow=True) for output in Rewriter(stand_ins, _use_numpy)(outputs)],
         mode=NUMPY,
         on_unused_input="ignore",
     )
+    return partial(_plainly, function)
+
+
+def _plainly(function: Callable[..., list[Array]], *arrays: Array) -> list[Array]:
+    """PyTensor adds a dump of its graph to an error, which would bury the advice."""
+    try:
+        return function(*arrays)
+    except UndefinedError as error:
+        raise UndefinedError(error.message) from None
 
 
 class Batched:
@@ -227,11 +243,26 @@ class Loop:
         return [found[:, 0] for found in step(varying, [a[0] for a in arrays if len(a) == 1])]
 
     def _step(self, varies: Sequence[bool]) -> Batched:
-        inner = self.op.fgraph.unfreeze()
-        inputs = [value.type() for value in inner.inputs]
-        outputs = Rewriter(dict(zip(inner.inputs, inputs, strict=True)))(inner.outputs)
+        inputs, outputs = loop_body(self.op)
         same = [value for value, own in zip(inputs, varies, strict=True) if not own]
         return Batched(outputs, list(compress(inputs, varies)), indices=same)
+
+
+def loop_body(op: Scan) -> tuple[list[Tensor], list[Tensor]]:
+    """The inputs and the outputs of a copy of a loop's step."""
+    inner = op.fgraph.unfreeze()
+    inputs = [value.type() for value in inner.inputs]
+    return inputs, Rewriter(dict(zip(inner.inputs, inputs, strict=True)))(inner.outputs)
+
+
+def loop_places(op: Scan) -> tuple[list[int], list[int]]:
+    """The places among a `Loop`'s inputs of those of its body, and of its states."""
+    info = op.info
+    taps = info.mit_sot_in_slices + info.sit_sot_in_slices
+    states = list(range(1 + info.n_seqs, 1 + info.n_seqs + len(taps)))
+    lags = [place for place, own in zip(states, taps, strict=True) for _ in own]
+    fixed = 1 + info.n_seqs + len(taps) + info.n_nit_sot
+    return [*range(1, 1 + info.n_seqs), *lags, *range(fixed, fixed + info.n_non_seqs)], states
 
 
 def _stabilised(outputs: Sequence[Tensor]) -> Sequence[Tensor]:

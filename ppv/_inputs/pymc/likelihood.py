@@ -17,10 +17,13 @@ from ppv._inputs.pymc.operations import (
     is_distribution,
     kind,
     operation,
+    random_parts,
     uncopied,
     value_inputs,
 )
 from ppv._inputs.pymc.rewriting import inlined
+from ppv._inputs.pymc.transformed import of_family, tail_order
+from ppv._inputs.transforms.transform import Transform
 
 LOCATION = {"NormalRV": 0, "StudentTRV": 1, "LaplaceRV": 0, "LogisticRV": 0, "MvNormalRV": 0}
 # Operations whose result has tails as heavy as their inputs'.
@@ -41,30 +44,35 @@ TAIL_KEEPING |= {"CumOp", "Dot", "Alloc", "Reshape", "MakeVector", "DimShuffle",
 TAIL_KEEPING |= {"Subtensor", "AdvancedSubtensor", "IncSubtensor", "AdvancedIncSubtensor"}
 # The exponential of one of these has no mean.
 POWER_TAILS = ("StudentTRV", "MvStudentTRV", "SkewStudentTRV", "CauchyRV")
+POSITIVE = {"LogNormalRV", "WeibullBetaRV", "InvGammaRV", "ParetoRV", "HalfCauchyRV"}
+POSITIVE |= {"HalfStudentTRV", "PoissonRV", "ExponentialRV", "GammaRV"}
 
 
-def moments(rv: Tensor) -> Pair | None:
-    """Both have `rv`'s number of dimensions, and broadcast to its shape. None if unknown."""
+def moments(rv: Tensor, transform: Transform | None = None) -> Pair | None:
+    """Those of `rv`, or of a `transform` of it. None if unknown.
+
+    Both have `rv`'s number of dimensions, and broadcast to its shape.
+    """
     rv = uncopied(rv)
     name = kind(rv)
     if family := UNIVARIATE.get(name) or MULTIVARIATE.get(name):
-        found: Pair | None = family.moments(*parameters(rv))
+        found = of_family(rv, transform) if transform else family.moments(*parameters(rv))
     elif name in ("MixtureRV", "_HurdleRV"):
-        found = _mixture(rv)
+        found = _mixture(rv, transform)
     elif name in ("CensoredRV", "DimCensoredRV"):
         base, low, high = rv.owner.inputs
-        found = _bounded(base, low, high, censored=True)
+        found = _bounded(base, low, high, transform, censored=True)
     elif name == "DimShuffle":
         # A `pymc.dims` variable whose dimensions are in another order than its parameters'.
-        found = moments(rv.owner.inputs[0])
+        found = moments(rv.owner.inputs[0], transform)
         found = found and (rv.owner.op(found[0]), rv.owner.op(found[1]))
     elif name == "TruncatedRV":
         *inputs, low, high = rv.owner.inputs
         base = rv.owner.op.base_rv_op.make_node(*inputs).default_output()
-        found = _bounded(base, low, high, censored=False)
+        found = _bounded(base, low, high, transform, censored=False)
     elif name == "TruncatedNormalRV":
         mu, sigma, low, high = parameters(rv)
-        found = _bounded(pm.Normal.dist(mu, sigma), low, high, censored=False)
+        found = _bounded(pm.Normal.dist(mu, sigma), low, high, transform, censored=False)
     else:
         return None
     return found and (pt.atleast_Nd(found[0], n=rv.ndim), pt.atleast_Nd(found[1], n=rv.ndim))
@@ -158,9 +166,62 @@ def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor
         pending += [(source, exponent or name == "Exp") for source in inputs]
 
 
-def _mixture(rv: Tensor) -> Pair | None:
+def transformed_tails(
+    outcome: Tensor, transform: Transform, given: Collection[Tensor]
+) -> Iterator[Tensor]:
+    """As `tail_variances`, for a transform of `outcome`: each is infinite or zero.
+
+    A tail of order k leaves no variance to what grows like a power of k / 2 or more.
+    """
+    pending, seen = [(outcome, transform, False)], set()
+    while pending:
+        part, outer, is_exponent = pending.pop()
+        if (part, is_exponent) in seen or part in given or part.owner is None:
+            continue
+        seen.add((part, is_exponent))
+        name, inputs = operation(part), []
+        signs = [1] if name in ("Exp", "Abs", "Sqr") or kind(part) in POSITIVE else [-1, 1]
+        growth = max(map(outer.growth, signs))
+        if is_distribution(part):
+            if (order := tail_order(part)) is not None:
+                yield pt.switch(growth / order >= 1 / 2, np.inf, 0)
+            inputs = _carriers(part)
+        elif name == "Exp" and not is_exponent:
+            [power] = part.owner.inputs
+            if np.isinf(growth) and _has_normal_term(power, given):
+                yield pt.constant(np.inf)
+            pending.append((power, outer.after(np.exp), True))
+        elif name in TAIL_KEEPING - {"Exp"} and not (is_exponent and name in ("Abs", "Sqr")):
+            inputs = value_inputs(part)
+        elif name == "TrueDiv":
+            inputs = part.owner.inputs[:1]
+        pending += [(source, outer, is_exponent) for source in inputs]
+
+
+def _carriers(rv: Tensor) -> list[Tensor]:
+    """The inputs of a distribution whose tails it inherits."""
+    name = kind(rv)
+    if name in ("MixtureRV", "_HurdleRV"):
+        return list(rv.owner.inputs[2:])
+    if name == "RandomWalkRV":
+        return list(rv.owner.inputs[:2])
+    if name in ("PoissonRV", "ExponentialRV", "GammaRV"):
+        return list(rv.owner.op.dist_params(rv.owner)[-1:])
+    return location_and_scale(rv)
+
+
+def _has_normal_term(tensor: Tensor, given: Collection[Tensor]) -> bool:
+    if tensor in given or not random_parts([tensor], given):
+        return False
+    if is_distribution(tensor):
+        return kind(tensor) in ("NormalRV", "MvNormalRV")
+    is_linear = operation(tensor) in TAIL_KEEPING - {"Exp", "Abs", "Sqr"}
+    return is_linear and any(_has_normal_term(value, given) for value in value_inputs(tensor))
+
+
+def _mixture(rv: Tensor, transform: Transform | None) -> Pair | None:
     _, weights, *components = rv.owner.inputs
-    parts = [moments(component) for component in components]
+    parts = [moments(component, transform) for component in components]
     if any(part is None for part in parts):
         return None
     support = components[0].owner.op.ndim_supp
@@ -187,7 +248,11 @@ def _mixture(rv: Tensor) -> Pair | None:
     return (mean.squeeze(axis), var.squeeze(axis)) if len(components) == 1 else (mean, var)
 
 
-def _bounded(base: Tensor, low: Tensor, high: Tensor, censored: bool) -> Pair | None:
+def _bounded(
+    base: Tensor, low: Tensor, high: Tensor, transform: Transform | None, censored: bool
+) -> Pair | None:
+    if transform:
+        return of_family(base, transform, (low, high), censored)
     if not can_bound(kind(base)):
         return None
     function = Bounded(kind(base), base.dtype.startswith("int"), censored)

@@ -1,6 +1,7 @@
 """What is random in a prediction, as functions of standard normal noise that can be integrated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -10,6 +11,7 @@ import pytensor.tensor as pt
 import scipy
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Apply
+from pytensor.scan.op import Scan
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.bounded import distribution
@@ -17,7 +19,15 @@ from ppv._inputs.pymc.conditionals import matrix_root
 from ppv._inputs.pymc.dependence import Dependence
 from ppv._inputs.pymc.evaluation import vectorised
 from ppv._inputs.pymc.families import UNIVARIATE, parameters
-from ppv._inputs.pymc.operations import Tensor, generators, is_array, is_distribution, kind
+from ppv._inputs.pymc.loops import with_noise_outside
+from ppv._inputs.pymc.operations import (
+    Tensor,
+    generators,
+    is_array,
+    is_distribution,
+    kind,
+    random_parts,
+)
 from ppv._inputs.pymc.rewriting import Rewriter, has_loop, inlined
 
 
@@ -44,6 +54,12 @@ def elementary(node: Apply) -> Sequence[Tensor] | None:
         root = vectorised(matrix_root, "(n,n)->(n,n)")(cov)
         return [rng, (mean + (root @ noise[..., None])[..., 0]).astype(rv.dtype)]
     is_whole = isinstance(node.op, OpFromGraph) and is_distribution(rv)
+    if isinstance(node.op, Scan) and generators(node):
+        return with_noise_outside(node, elementary)
+    if isinstance(node.op, OpFromGraph) and generators(node) and has_loop(node.op):
+        outputs = Rewriter({value: value for value in node.inputs}, elementary)(inlined(node))
+        parts = random_parts(outputs, node.inputs)
+        return None if any(isinstance(part.owner.op, Scan) for part in parts) else outputs
     if is_whole and not any(map(has_noise_form, node.outputs)) and not has_loop(node.op):
         return inlined(node)
     return None
@@ -97,13 +113,23 @@ class Noises:
         self.rewrite = Rewriter(
             {tensor: tensor for tensor in given}, partial(_as_noise, by_generator)
         )
+        self.sources, self.starts = list(sources), dependence.starts
+        self._share(reached)
+
+    def over(self, reached: Sequence[frozenset[int]]) -> "Noises":
+        """The same noise, in as few dimensions as other sets of elements allow."""
+        other = copy(self)
+        other._share(reached)
+        return other
+
+    def _share(self, reached: Sequence[frozenset[int]]) -> None:
         which = np.repeat(np.arange(len(reached)), list(map(len, reached)))
         elements = np.fromiter((element for found in reached for element in found), int, len(which))
         # For each element, its dimension; -1 where no point depends on it.
         self.columns: list[Array] = []
         self.owners: list[str] = []
-        for source, shape in zip(sources, self.shapes, strict=True):
-            own = elements - dependence.starts[source]
+        for source, shape in zip(self.sources, self.shapes, strict=True):
+            own = elements - self.starts[source]
             inside = (own >= 0) & (own < prod(shape))
             used = _shared(which[inside], own[inside], shape)
             self.columns.append(
@@ -111,12 +137,15 @@ class Noises:
             )
             self.owners += [owner(source)] * int(used.sum())
 
-    def spread(self, noise: Array) -> dict[Tensor, Array]:
+    def spread(self, noise: Array, only: Container[str] | None = None) -> dict[Tensor, Array]:
         """Give each source its columns of an array with shape (draw, node, dimension)."""
         padded = np.concatenate([noise, np.zeros((*noise.shape[:2], 1))], axis=-1)
         return {
             tensor: np.broadcast_to(padded[..., columns], (*noise.shape[:2], *shape))
-            for tensor, columns, shape in zip(self.tensors, self.columns, self.shapes, strict=True)
+            for source, tensor, columns, shape in zip(
+                self.sources, self.tensors, self.columns, self.shapes, strict=True
+            )
+            if only is None or owner(source) in only
         }
 
 

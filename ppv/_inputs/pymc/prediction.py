@@ -16,10 +16,12 @@ from ppv._inputs.pymc.inputs.placing import Inputs
 from ppv._inputs.pymc.measurements import Measurement, posterior
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import Tensor, random_parts, uncopied
+from ppv._inputs.pymc.operations import Tensor, kind, random_parts, uncopied
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.redrawing import Redrawing
 from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._inputs.pymc.transformed import Normal, applied
+from ppv._inputs.transforms.transform import Transform
 from ppv._measures.measure import Form
 from ppv._messages import listing
 
@@ -30,6 +32,10 @@ class Prediction:
     `arguments` are the model's own graphs from which the moments follow, and `drivers` those that
     fix the mean. `measured` names the observed variables that inform a new latent one. In the
     `form` of probabilities, those are the mean. `joint` asks for the elements' covariances.
+
+    With a `transform` of each point, the moments are those of that, and `normal` may offer them in
+    another form. One of a contrast is left to the engine: the contrast has the `total_family`.
+    A `careful` prediction, if it must be simulated, gets many replicates for each draw.
     """
 
     def __init__(
@@ -40,7 +46,12 @@ class Prediction:
         *,
         form: Form,
         joint: bool,
+        transform: Transform | None = None,
+        careful: bool = True,
     ) -> None:
+        self.transform, self.careful = transform, careful
+        self.normal: Normal | None = None
+        self.total_family = "norm"
         self.name, self.changes, self.parameters = changes.target, changes, parameters
         self.graph = graph = parameters.graph
         self.model = Redrawing(changes, data, parameters)
@@ -58,16 +69,20 @@ class Prediction:
 
         is_open = is_outcome and self.name not in changes.new
         exact: Pair | None
-        if form is Form.PROBABILITIES:
+        if transform:
+            exact = self._transformed(transform, is_open, form, joint)
+        elif form is Form.PROBABILITIES:
             exact = self._probabilities(is_open)
         else:
             self._check_is_quantity(target)
             exact = likelihood.moments(self.outcome) if is_open else None
             exact = None if exact and joint and likelihood.is_multivariate(self.outcome) else exact
-        self.moments = exact or (pt.cast(self.outcome, "float64"), pt.zeros((1,) * target.ndim))
-        self.arguments = likelihood.arguments(self.outcome) if exact else [self.outcome]
-        centre = likelihood.location(self.outcome) if exact else None
-        self.drivers = [self.moments[0] if centre is None else centre]
+        self.moments = exact or self._value(form)
+        self.is_integrated = bool(exact and transform)
+        self.arguments = likelihood.arguments(self.outcome) if exact else [self.moments[0]]
+        centre = likelihood.location(self.outcome) if exact and not transform else None
+        self.drivers = list(self.moments) if transform else [self.moments[0]]
+        self.drivers = self.drivers if centre is None else [centre]
         self.values = parameters.require(self.moments)
 
     @cached_property
@@ -80,16 +95,60 @@ class Prediction:
         owners = set(map(owner, random_parts(self.moments, self.values)))
         return [name for name in self.graph.variables if name in owners]
 
+    @property
+    def simulated(self) -> Pair:
+        """The outcome, with any transform of each point, as a mean that has no variance."""
+        if self.transform and not self.transform.of_contrast:
+            return applied(self.outcome, self.transform)
+        return pt.cast(self.outcome, "float64"), pt.zeros((1,) * self.outcome.ndim)
+
     def value(self, tensor: Tensor) -> Tensor:
         """Any tensor of the model, as it is in this prediction."""
         return self.inputs(self.inform([self.model.value(tensor)]))[0]
+
+    def _transformed(
+        self, transform: Transform, is_open: bool, form: Form, joint: bool
+    ) -> Pair | None:
+        """The moments from the likelihood's own distribution, where that is known."""
+        outcome, found = self.outcome, None
+        if transform.of_contrast:
+            family = kind(uncopied(outcome)) if is_open else ""
+            if family == "PoissonRV" and transform.of_sum:
+                self.total_family = "poisson"
+            is_closed = family == "NormalRV" or self.total_family == "poisson"
+            return likelihood.moments(outcome) if is_closed else None
+        if is_open and not (joint and likelihood.is_multivariate(outcome)):
+            found = likelihood.moments(outcome, transform)
+        if form is Form.PROBABILITIES:
+            return found and _as_event(found[0])
+        given = self.parameters.behind([outcome])
+        self.normal = (
+            Normal.of_outcome(outcome, transform)
+            if found
+            else Normal.of_value(outcome, transform, given)
+        )
+        return found
+
+    def _value(self, form: Form) -> Pair:
+        """The outcome itself in place of its moments."""
+        outcome, transform = self.outcome, self.transform
+        if transform is None or form is not Form.PROBABILITIES:
+            return self.simulated
+        if random_parts([outcome], self.parameters.behind([outcome])):
+            raise ValueError(
+                f"{self.name!r} must be simulated, so ppv has no probability of "
+                f"{transform.label(self.name)} for each draw. Use `ppv.decompose`, which splits "
+                "the event's variance."
+            )
+        return _as_event(self.simulated[0])
 
     def _probabilities(self, is_open: bool) -> tuple[Tensor, Tensor]:
         found = likelihood.probabilities(self.outcome) if is_open else None
         if found is None:
             raise ValueError(
                 f"{self.name!r} is not a Bernoulli, categorical or ordinal variable, so it has no "
-                "class probabilities. Use `ppv.decompose` for a numeric outcome."
+                "class probabilities. Use `ppv.decompose` for a numeric outcome, or name an event "
+                "with `transform=`."
             )
         return found, pt.zeros((1,) * found.ndim)
 
@@ -158,6 +217,11 @@ class Prediction:
                 change.places < change.fitted, tuple(range(1, rv.ndim - place))
             )
         return same
+
+
+def _as_event(p: Tensor) -> Pair:
+    p = pt.clip(p, 0, 1)
+    return pt.stack([1 - p, p], axis=-1), pt.zeros((1,) * (p.ndim + 1))
 
 
 def only_outcome(graph: Graph) -> str:

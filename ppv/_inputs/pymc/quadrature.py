@@ -1,152 +1,143 @@
-"""Exact moments, with what is random in them integrated out over standard normal noise."""
+"""Integrating a smooth function of a few standard normal noises by Gauss-Hermite rules."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache, reduce
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial, reduce
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from numpy.random import SeedSequence
 
-from ppv._core.blocks import NO_EFFECTS, Effects, Layers, Moments, fitting
+from ppv._core.blocks import NO_EFFECTS, Effects, fitting
 from ppv._core.estimate import Array
+from ppv._inputs.pymc.groups import Groups
+from ppv._inputs.pymc.integral import Found, Integral
 from ppv._inputs.pymc.noises import Noises
-from ppv._inputs.pymc.operations import Tensor
-from ppv._inputs.pymc.points import Evaluator, OutOfRangeError, Points, check_moments
+from ppv._inputs.pymc.points import OutOfRangeError, Points
+from ppv._inputs.transforms.transform import UndefinedError
 
-ORDERS = (1, 2, 3, 5, 8, 12, 18, 27, 40, 64)
-# The rules are judged against a fine, even grid. Unlike them it has nodes everywhere, and is not
-# symmetric, so they cannot all agree with it by missing the same sharp bend.
-REFERENCE_ORDER, REFERENCE_RANGE = 301, (-13.03, 13.0)
+# The rules are judged against a fine, even grid, which comes last. Unlike them it has nodes
+# everywhere, and is not symmetric, so they cannot all agree with it by missing the same sharp bend.
+ORDERS = (1, 2, 3, 4, 5, 6, 8, 12, 18, 27, 40, 64, 301)
+# Even grids for a sharp bend, as where a threshold meets little noise; and their most values.
+FINE_ORDERS, MAX_FINE_VALUES = (100, 200, 400, 800, 3001), 2**25
+MAX_HERMITE, REFERENCE_RANGE, FINE_RANGE = 64, (-13.03, 13.0), (-8.02, 8.0)
 # Errors relative to the total: the one aimed at, and the worst that the last order may have.
 TOLERANCE, LAST_TOLERANCE = 1e-4, 3e-3
 MAX_NODES = 5000
 MAX_DIMENSIONS = 10
-MAX_AFFINE_DIMENSIONS = 200
 PILOT_DRAWS = 12
 
-# For each layer: the mean, the variance and, if it differs, the expected variance.
-type Parts = dict[Effects, list[Array]]
+# Gives the means and the variances at some nodes of one dimension, with shape (draw, node, point).
+type Along = Callable[[Array], Sequence[Array]]
 
 
 @cache
 def _rule(order: int) -> tuple[Array, Array]:
-    if order == REFERENCE_ORDER:
-        nodes = np.linspace(*REFERENCE_RANGE, order)
+    if order > MAX_HERMITE:
+        nodes = np.linspace(*(FINE_RANGE if order in FINE_ORDERS[:-1] else REFERENCE_RANGE), order)
         weights = np.exp(-(nodes**2) / 2)
     else:
         nodes, weights = hermegauss(order)
     return nodes, weights / weights.sum()
 
 
-class Integral:
-    """`values` holds the parameters' draws. An effect that is known takes its `sampled` noise."""
-
-    nodes: int
-
-    def __init__(
-        self,
-        name: str,
-        evaluate: Evaluator,
-        points: Points,
-        values: Mapping[Tensor, Array],
-        noises: Noises,
-        sampled: Array,
-    ) -> None:
-        self.name, self.evaluate, self.points = name, evaluate, points
-        self.values, self.noises, self.sampled = values, noises, sampled
-        self.draws, self.owners = len(sampled), noises.owners
-
-    def _parts(
-        self, block: Points, rows: slice, wanted: frozenset[Effects]
-    ) -> tuple[Parts, Array, Array]:
-        """The moments at a run of draws, and the points where they do not exist."""
-        raise NotImplementedError
-
-    def layers(self, block: Points, wanted: frozenset[Effects], seed: SeedSequence) -> Layers:
-        """Fill the arrays of every layer, a run of draws at a time."""
-        size = (self.draws, block.width)
-        arrays: Parts = {}
-        infinite, undefined = np.zeros((2, block.width), dtype=bool)
-        for rows in self.evaluate.rows(block, self.nodes, self.draws):
-            layers, *missing = self._parts(block, rows, wanted)
-            infinite, undefined = infinite | missing[0], undefined | missing[1]
-            for known, parts in layers.items():
-                parts = [part.reshape(len(part), -1) for part in parts]
-                if known not in arrays:
-                    # A variance that all points share keeps one column.
-                    arrays[known] = [
-                        np.empty(size if p.shape[1] > 1 or i == 0 else (self.draws, 1))
-                        for i, p in enumerate(parts)
-                    ]
-                for place, part in enumerate(parts):
-                    if part.shape[1] > arrays[known][place].shape[1]:
-                        arrays[known][place] = np.repeat(arrays[known][place], block.width, axis=1)
-                    arrays[known][place][rows] = part
-        return {
-            known: Moments(found[0], found[1], (*found, None)[2], None, infinite, undefined)
-            for known, found in arrays.items()
-        }
-
-    def _at(
-        self, rows: slice | Array, noise: Array, block: Points
-    ) -> tuple[Array, Array, Array, Array]:
-        values = {tensor: draws[rows] for tensor, draws in self.values.items()}
-        return check_moments(*self.evaluate(values | self.noises.spread(noise), block), self.name)
+def mesh(orders: Sequence[int]) -> Array:
+    """The nodes of a product of rules, with shape (node, dimension)."""
+    grids = np.meshgrid(*(_rule(order)[0] for order in orders), indexing="ij")
+    return np.reshape(grids, (len(orders), prod(orders))).T
 
 
-class Affine(Integral):
-    """For a mean m + a'e in the noise e, and a variance that is free of it, e adds a'a."""
+def gridded(values: Array, orders: Sequence[int]) -> Array:
+    """With an axis for each dimension, in place of the one over the nodes."""
+    shape = orders if values.shape[1] > 1 else [1] * len(orders)
+    return values.reshape(len(values), *shape, values.shape[-1])
 
-    @property
-    def nodes(self) -> int:  # type: ignore[override]
-        return len(self.owners) + 1
 
-    def _parts(
-        self, block: Points, rows: slice, wanted: frozenset[Effects]
-    ) -> tuple[Parts, Array, Array]:
-        mean, var, *missing = self._at(rows, np.eye(self.nodes, self.nodes - 1, -1)[None], block)
-        mean = np.broadcast_to(mean, (len(mean), self.nodes, mean.shape[-1]))
-        centre, var, layers = mean[:, 0], var[:, 0], {}
-        for known in wanted:
-            is_known = np.array([owner in known for owner in self.owners], dtype=bool)
-            held, open_ = (mean[:, 1:][:, part] - centre[:, None] for part in (is_known, ~is_known))
-            shift = (self.sampled[rows][:, None, is_known] @ held)[:, 0] if held.size else 0
-            spread = np.einsum("dnp,dnp->dp", open_, open_) if open_.size else 0
-            layers[known] = [centre + shift if held.size else centre, var + spread]
-        return layers, missing[0], missing[1]
+def average(values: Array, places: Iterable[int]) -> Array:
+    def along(values: Array, place: int) -> Array:
+        *before, order = values.shape[: place + 2]
+        if order == 1:
+            return values
+        found = _rule(order)[1] @ values.reshape(prod(before), order, -1)
+        return found.reshape(*before, 1, *values.shape[place + 2 :])
+
+    return reduce(along, places, values)
+
+
+def integrate(mean: Array, var: Array, places: Iterable[int]) -> tuple[Array, Array]:
+    """The moments with these dimensions integrated out."""
+    places = [p for p in places if mean.shape[p + 1] * var.shape[p + 1] > 1]
+    if not places:
+        return mean, var
+    centre = average(mean, places)
+    gaps = mean - centre
+    return centre, average(var, places) + average(np.square(gaps, out=gaps), places)
 
 
 class Quadrature(Integral):
-    """A Gauss-Hermite rule for each dimension of the noise."""
+    """A rule for each dimension of the `basis`.
+
+    A contrast over independent `groups` is integrated group by group, so that they share nodes.
+    """
 
     orders: list[int]
 
+    def __init__(self, basis: Noises, groups: Groups | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.basis, self.groups, self.dimensions = basis, groups, len(basis.owners)
+
     def plan(self) -> bool:
         """Choose the rule on a few draws, and on the parameters' extremes. False if none fits."""
-        if len(self.owners) > MAX_DIMENSIONS:
+        if self.dimensions > MAX_DIMENSIONS:
             return False
         flat = [values.reshape(self.draws, -1) for values in self.values.values()]
         extremes = [np.abs(values).max(axis=1, initial=0).argmax() for values in flat]
         pilot = np.unique(np.r_[np.linspace(0, self.draws - 1, PILOT_DRAWS), extremes].astype(int))
+        self.orders, most = (
+            [],
+            MAX_FINE_VALUES // (self.draws * prod(map(len, self.points.indices))),
+        )
         try:
-            self.orders = [self._order(place, pilot) for place in range(len(self.owners))]
-        except OutOfRangeError:
+            for place in range(self.dimensions):
+                order = self._order(place, pilot, ORDERS)
+                if not order and self.dimensions == 1 and most >= FINE_ORDERS[0]:
+                    order = self._order(place, pilot, FINE_ORDERS)
+                    order *= order <= most
+                self.orders.append(order)
+                if not 0 < prod(self.orders) <= MAX_NODES:
+                    return False
+        except (OutOfRangeError, UndefinedError):
             # Perhaps only at nodes so far out that no simulation gets there.
             return False
         self.nodes = prod(self.orders)
-        return 0 < self.nodes <= MAX_NODES
+        return True
 
-    def _parts(
-        self, block: Points, rows: slice, wanted: frozenset[Effects]
-    ) -> tuple[Parts, Array, Array]:
+    def _solver(self, block: Points, wanted: frozenset[Effects]) -> Callable[[slice], Found]:
+        if self.groups is None:
+            return partial(self._parts, block, wanted)
+        parts, add_up = self.groups.split(block)
+
+        def added(values: Array) -> Array:
+            values = values.reshape(len(values), -1)
+            return np.broadcast_to(values, (len(values), parts.width)) @ add_up
+
+        def solve(rows: slice) -> Found:
+            layers, *missing = self._parts(parts, wanted, rows)
+            infinite, undefined = (added(flags[None] * 1.0)[0] > 0 for flags in missing)
+            return {k: list(map(added, own)) for k, own in layers.items()}, infinite, undefined
+
+        return solve
+
+    def _parts(self, block: Points, wanted: frozenset[Effects], rows: slice) -> Found:
         mean, var, *missing = self._grid(block, rows, NO_EFFECTS)
-        layers = {}
+        layers, everything = {}, range(self.dimensions)
         for known in wanted:
-            layers[known] = [*self._integrate(mean, var, known)]
+            unknown = [p for p, owner in enumerate(self.basis.owners) if owner not in known]
+            layers[known] = [*integrate(mean, var, unknown)]
             if known:
-                expected = self._average(layers[known][1], range(len(self.orders)))
-                sampled = self._integrate(*self._grid(block, rows, known)[:2], NO_EFFECTS)
+                expected = average(layers[known][1], everything)
+                sampled = integrate(*self._grid(block, rows, known)[:2], everything)
                 layers[known] = [*sampled, expected]
         return layers, missing[0], missing[1]
 
@@ -154,74 +145,56 @@ class Quadrature(Integral):
         self, block: Points, rows: slice, known: Effects
     ) -> tuple[Array, Array, Array, Array]:
         """Moments with an axis for each dimension. `known` effects take their sampled noise."""
-        orders = [1 if o in known else n for o, n in zip(self.owners, self.orders, strict=True)]
-        noise = np.empty((1, prod(orders), len(orders)))
-        for place, grid in enumerate(np.meshgrid(*(_rule(n)[0] for n in orders), indexing="ij")):
-            noise[0, :, place] = grid.ravel()
+        pairs = zip(self.basis.owners, self.orders, strict=True)
+        orders = [1 if owner in known else order for owner, order in pairs]
+        noises = self.basis.spread(mesh(orders)[None])
         if known:
-            noise = np.where(
-                [owner in known for owner in self.owners], self.sampled[rows, None], noise
-            )
-        mean, var, infinite, undefined = self._at(rows, noise, block)
+            sampled = self.noises.spread(self.sampled[rows, None], known)
+            noises |= {
+                tensor: np.broadcast_to(own, (len(own), prod(orders), *own.shape[2:]))
+                for tensor, own in sampled.items()
+            }
+        mean, var, infinite, undefined = self._at(rows, noises, block)
+        return gridded(mean, orders), gridded(var, orders), infinite, undefined
 
-        def gridded(values: Array) -> Array:
-            shape = orders if values.shape[1] > 1 else [1] * len(orders)
-            return values.reshape(len(values), *shape, values.shape[-1])
+    def _pilots(self, place: int, rows: Array, width: int) -> Iterator[Along]:
+        """The moments along one dimension, for blocks of so many points."""
 
-        return gridded(mean), gridded(var), infinite, undefined
+        def along(block: Points, nodes: Array) -> Sequence[Array]:
+            noise = np.full((1, len(nodes), self.dimensions), 0.7)
+            noise[0, :, place] = nodes
+            runs = self.evaluate.rows(block, len(nodes), len(rows))
+            found = [self._at(rows[run], self.basis.spread(noise), block)[:2] for run in runs]
+            return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
-    def _average(self, values: Array, places: Sequence[int]) -> Array:
-        def along(values: Array, place: int) -> Array:
-            if values.shape[place + 1] == 1:
-                return values
-            weights = _rule(values.shape[place + 1])[1]
-            return np.expand_dims(np.tensordot(weights, values, (0, place + 1)), place + 1)
+        points = self.groups.split(self.points)[0] if self.groups else self.points
+        return (partial(along, block) for block in points.parts(width))
 
-        return reduce(along, places, values)
-
-    def _integrate(self, mean: Array, var: Array, known: Effects) -> tuple[Array, Array]:
-        """The moments given the `known` effects alone."""
-        places = [
-            p
-            for p, owner in enumerate(self.owners)
-            if owner not in known and mean.shape[p + 1] * var.shape[p + 1] > 1
-        ]
-        if not places:
-            return mean, var
-        centre = self._average(mean, places)
-        return centre, self._average(var, places) + self._average(np.square(mean - centre), places)
-
-    def _order(self, place: int, rows: Array) -> int:
+    def _order(self, place: int, rows: Array, orders: Sequence[int]) -> int:
         """The fewest nodes that integrate one dimension well enough; zero if none do."""
-        orders = (*ORDERS, REFERENCE_ORDER)
-        noise = np.full((1, sum(orders), len(self.owners)), 0.7)
-        noise[0, :, place] = np.concatenate([_rule(order)[0] for order in orders])
-        errors = np.zeros(len(orders))
-        for block in self.points.parts(fitting(8 * len(rows) * sum(orders))):
-            moments = self._at(rows, noise, block)[:2]
-            means, variances = (
-                np.split(
-                    np.broadcast_to(m, (len(rows), sum(orders), block.width)),
-                    np.cumsum(ORDERS),
-                    axis=1,
-                )
-                for m in moments
-            )
-            centres = np.stack([self._average(mean, [0]) for mean in means])
-            between = np.stack(
-                [self._average(np.square(m - c), [0]) for m, c in zip(means, centres, strict=True)]
-            )
-            within = np.stack([self._average(var, [0]) for var in variances])
-            total = (between + within)[-1].mean(axis=0) + centres[-1].var(axis=0)
-            misses = (
-                np.abs(between - between[-1])
-                + np.abs(within - within[-1])
-                + np.abs(centres - centres[-1]) * np.sqrt(total)
-            )
-            floor = 1e-24 * np.square(centres[-1]).mean(axis=0) + np.finfo(float).tiny
-            errors = np.maximum(errors, (misses.mean(axis=1) / (total + floor)).max(axis=(1, 2)))
-        # An order counts only if the next agrees too, lest it be right by accident.
-        settled = np.maximum(errors[:-1], errors[1:]) < TOLERANCE
-        if settled.any():
-            return ORDERS[settled.argmax()]
-        return ORDERS[-1] if errors[-2] < LAST_TOLERANCE else 0
+        first, last_tolerance = 0, LAST_TOLERANCE if orders is ORDERS else TOLERANCE
+        for along in self._pilots(place, rows, fitting(8 * len(rows) * orders[-1])):
+            error = cache(partial(_error, along, _summary(along, orders[-1])))
+            # An order counts only if the next agrees too, lest it be right by accident.
+            while first < len(orders) - 2 and not max(map(error, orders[first:][:2])) < TOLERANCE:
+                first += 1
+            if first == len(orders) - 2 and not error(orders[first]) < last_tolerance:
+                return 0
+        return orders[first]
+
+
+def _summary(along: Along, order: int) -> Sequence[Array]:
+    """The mean, and the variance between and within the nodes, with shape (draw, 1, point)."""
+    mean, var = along(_rule(order)[0])
+    centre = average(mean, [0])
+    return np.broadcast_arrays(centre, average(np.square(mean - centre), [0]), average(var, [0]))
+
+
+def _error(along: Along, reference: Sequence[Array], order: int) -> float:
+    """How far a rule is from the reference at its worst point, relative to the total."""
+    centre, between, within = reference
+    total = (between + within).mean(axis=0) + centre.var(axis=0)
+    gaps = [np.abs(a - b) for a, b in zip(_summary(along, order), reference, strict=True)]
+    misses = gaps[0] * np.sqrt(total) + gaps[1] + gaps[2]
+    floor = 1e-24 * np.square(centre).mean(axis=0) + np.finfo(float).tiny
+    return float((misses.mean(axis=0) / (total + floor)).max())

@@ -1,6 +1,6 @@
 """Nested simulation, for whatever cannot be integrated."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,16 +23,22 @@ from ppv._inputs.pymc.points import Evaluator, Points, check_moments
 from ppv._inputs.pymc.rewriting import generator
 from ppv._messages import track
 
-REPLICATES = 32
-# With few draws there is time for more replicates: up to so many in all, on so many values.
+# A variance needs only the few, since their noise is taken out again.
+FEW_REPLICATES, REPLICATES = 4, 32
+# Where there is time, there are more replicates: up to so many in all, on so many values.
 AMPLE_REPLICATES, AMPLE_VALUES = 2**17, 2**24
+# The same for a sampler that takes one draw at a time.
+AMPLE_CALLS = 2**14
 MAX_VALUES = 50_000_000
 
 type Values = dict[Tensor, Array]
 
 
 class Simulation:
-    """Draws the `sources` of a mean and a variance forward from each posterior draw."""
+    """Draws the `sources` of a mean and a variance forward from each posterior draw.
+
+    It is `careful` for a measure that the noise of a few replicates would bias.
+    """
 
     def __init__(
         self,
@@ -45,6 +51,8 @@ class Simulation:
         draws: int,
         seed: SeedSequence,
         progressbar: bool,
+        evaluator: Callable[..., Evaluator] = Evaluator,
+        careful: bool = True,
     ) -> None:
         if draws * points.width > MAX_VALUES:
             raise ValueError(
@@ -53,7 +61,7 @@ class Simulation:
                 "`coords`."
             )
         self.name, self.points, self.values, self.draws = name, points, values, draws
-        self.evaluate = Evaluator(moments, list(values), sources, points, draws, dependence.sizes)
+        self.evaluate = evaluator(moments, list(values), sources, points, draws, dependence.sizes)
         self.seed, self.progressbar = seed, progressbar
         self._done: dict[tuple[object, Effects], Moments] = {}
         self.stages: list[Stage] = []
@@ -62,9 +70,10 @@ class Simulation:
                 earlier = [value for stage in self.stages for value in stage.outputs]
                 self.stages.append(Stage(node, list(values), earlier, dependence))
         largest = max(max(dependence.sizes[1], default=1), points.width)
-        ample = min(AMPLE_REPLICATES, AMPLE_VALUES // largest) // draws
         is_quick = all(stage.is_vectorised for stage in self.stages)
-        self.replicates = max(REPLICATES, ample if is_quick else 0)
+        most = max(AMPLE_REPLICATES, REPLICATES * draws) if is_quick else AMPLE_CALLS
+        ample = min(most, AMPLE_VALUES // largest) // draws
+        self.replicates = max(REPLICATES if careful else FEW_REPLICATES, ample)
 
     @cached_property
     def sampled(self) -> Values:

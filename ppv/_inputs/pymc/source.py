@@ -75,7 +75,13 @@ class ModelSource(DrawSource):
         parameters.changed = data.values
         changes = Planner(parameters, data, target).changes(request.new_names)
         self.prediction = prediction = Prediction(
-            changes, data, parameters, form=request.form, joint=request.contrast is not None
+            changes,
+            data,
+            parameters,
+            form=request.form,
+            joint=request.contrast is not None,
+            transform=request.point_transform or request.contrast_transform,
+            careful=request.needs_replicates,
         )
         checks.check_indices(prediction)
         checks.check_not_given_away(prediction)

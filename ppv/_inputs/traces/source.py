@@ -28,6 +28,7 @@ from ppv._inputs.traces.remainder import check_given_away, remaining, unnamed_pa
 from ppv._inputs.traces.storage import stored_blocks
 from ppv._inputs.traces.target import Target, find_target
 from ppv._inputs.traces.trace import Trace
+from ppv._inputs.transforms.transform import transformed
 from ppv._measures.measure import Form, Measure
 from ppv._messages import listing
 from ppv._results.description import Description
@@ -101,7 +102,9 @@ class TraceSource(DrawSource):
 
     def blocks(self, effects: frozenset[Effects] = frozenset()) -> Sequence[Block]:
         points = stored_blocks(self.target, self.sample, self.request.progressbar)
-        return self.contrast.blocks(points, self.sample.size) if self.contrast else points
+        points = transformed(points, self.request.point_transform)
+        blocks = self.contrast.blocks(points, self.sample.size) if self.contrast else points
+        return transformed(blocks, self.request.contrast_transform)
 
     @cached_property
     def _unnamed(self) -> list[Variable]:

@@ -149,6 +149,13 @@ def find_target(trace: Trace, request: Request) -> Target:
             "mean itself, without the outcome's own noise, pass it as the target."
         )
 
+    if request.mean is not None:
+        request.refuse(
+            ["transform"],
+            "needs the outcome's distribution, which `mean` and a spread do not give. Pass "
+            "`model=`, or simulated outcomes as the target.",
+        )
+
     given = request.target if request.mean is None else request.mean
     argument = "The target" if request.mean is None else "`mean`"
     if given is None:

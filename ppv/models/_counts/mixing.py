@@ -63,9 +63,12 @@ class AtomicMixing:
     def moments(self) -> tuple[Array, Array]:
         """The rate's mean m = sum(w exp(theta)), and its variance sum(w (exp(theta) - m)^2)."""
         rates = np.exp(self.thetas)
-        mean = np.add.reduceat(self.weights * rates, self.edges[:-1])
-        squares = self.weights * np.square(rates - np.repeat(mean, self.sizes))
-        return mean, np.add.reduceat(squares, self.edges[:-1])
+        mean = self.average(rates)
+        return mean, self.average(np.square(rates - np.repeat(mean, self.sizes)))
+
+    def average(self, values: Array) -> Array:
+        """For each draw, the weighted mean of a value at each of its atoms."""
+        return np.add.reduceat(self.weights * values, self.edges[:-1])
 
     def log_pmf(self, counts: Array) -> Array:
         return _log_pmf(counts, self.weights, self.thetas, self.edges)

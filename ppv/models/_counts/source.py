@@ -20,6 +20,7 @@ from ppv.models._checks import choice
 from ppv.models._counts.datatree import simulate_pool
 from ppv.models._counts.misfit import variance_warnings
 from ppv.models._counts.mixing import Mixing
+from ppv.models._counts.transformed import transformed_moments
 
 STEPS = ("G", "effect")
 EFFECT: Effects = frozenset(["effect"])
@@ -72,7 +73,7 @@ class CountSource(DrawSource):
         request: Request,
     ) -> None:
         reason = "does not apply to a count fit. Pass its `.idata` instead."
-        request.refuse([*ABOUT_DRAWS, "model", "coords"], reason)
+        request.refuse(sorted({*ABOUT_DRAWS, "model", "coords"} - {"transform"}), reason)
         if request.form is not Form.MOMENTS:
             raise ValueError("A count has no class probabilities. Use `ppv.decompose`.")
         choice(str(request.target or "y"), "The target of a count fit", ["y"])
@@ -80,6 +81,7 @@ class CountSource(DrawSource):
         self.steps.require_among(STEPS, "A step for a count fit")
         self.rates, self.mixing, self.layout, self.seed = rates, mixing, layout, seed
         self.outcomes = self._outcomes
+        self.method = Method.QUADRATURE if request.transform else Method.EXACT
         variance = (rates.mean + rates.between + rates.within).value.item()
         self.description = Description(
             "y",
@@ -90,6 +92,8 @@ class CountSource(DrawSource):
         )
 
     def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        if self.request.transform:
+            return super().ledgers(wanted, measure)
         rates, left = self.rates, {}
         for known, given in self.plan(wanted, self.reveal).given.items():
             left[known] = rates.within if given.variables is None else rates.within + rates.between
@@ -104,12 +108,16 @@ class CountSource(DrawSource):
         return Given(None, EFFECT & names) if names else Given()
 
     def blocks(self, effects: frozenset[Effects]) -> Sequence[Block]:
-        mean, variance = (part[:, None] for part in self.mixing.moments())
         rng = np.random.default_rng(self.seed)
         rate = np.exp([self.mixing.sample(rng, draw, 1) for draw in range(self.layout.size)])
-        layers = {NO_EFFECTS: Moments(mean, mean + variance), EFFECT: Moments(rate, rate)}
-        return [HeldBlock(1, layers)]
+        if self.request.transform:
+            base, given_rate = transformed_moments(self.request.transform, self.mixing, rate)
+        else:
+            mean, variance = (part[:, None] for part in self.mixing.moments())
+            base, given_rate = Moments(mean, mean + variance), Moments(rate, rate)
+        return [HeldBlock(1, {NO_EFFECTS: base, EFFECT: given_rate})]
 
     def _outcomes(self) -> Iterator[tuple[Array, Array]]:
         pool = simulate_pool(self.mixing, self.seed, OUTCOMES, self.layout.size)
-        return self.weighted([pool[..., None]])
+        transform = self.request.transform
+        return self.weighted([(transform.finite(pool) if transform else pool)[..., None]])

@@ -18,10 +18,10 @@ from ppv._core.ledger import Method
 from ppv._inputs.pymc.changes import Change
 from ppv._inputs.pymc.engine import Engine
 from ppv._inputs.pymc.exchangeability import is_independent
+from ppv._inputs.pymc.integral import Integral
 from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.operations import Tensor
 from ppv._inputs.pymc.prediction import Prediction
-from ppv._inputs.pymc.quadrature import Integral
 from ppv._inputs.studies.pymc.process import Process
 from ppv._messages import listing
 from ppv._results.description import readable

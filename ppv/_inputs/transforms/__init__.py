@@ -1,0 +1,1 @@
+"""Functions of the outcome, and their moments under a distribution."""
