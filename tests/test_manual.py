@@ -19,7 +19,7 @@ RELEASED = (ROOT / "tests/data/released_manual.md").read_text().split("\n## ")[1
 
 # The relative error of numbers from MCMC that are printed with none, by a phrase in their code.
 # Here the quantiles of counts can move by one in twenty, and the rest by far less.
-UNPRINTED_ERRORS = {"observed=visits[1::2]": 0.01}
+UNPRINTED_ERRORS = {"observed=visits[1::2]": 0.01, "ppv.plot_partition(result)": 0.015}
 
 REPORT = """
 At obs=9: total 5174 (sd 71.93) around a mean of 344.9

@@ -9,8 +9,9 @@ from ppv._api.calling import announced
 from ppv._averages.average import ModelAverage
 from ppv._averages.partition import partition_average
 from ppv._inputs.partition.fits import partition_fit
+from ppv._inputs.partition.question import Question
 from ppv._inputs.request import Named, Request, Seed
-from ppv._messages import shows_progress
+from ppv._messages import listing, shows_progress
 from ppv._results.partition import Partition
 
 
@@ -27,6 +28,9 @@ def partition(
     mean: Named | None = None,
     sd: Named | float | None = None,
     var: Named | float | None = None,
+    fixed: Named | float | None = None,
+    group_sd: str | Sequence[str] | Mapping[str, Named | float] | None = None,
+    family: Literal["normal", "logit", "probit", "cloglog", "poisson"] | None = None,
     group: str | None = None,
     coords: Mapping[Hashable, Any] | None = None,
     sample_dims: str | Sequence[str] | None = None,
@@ -69,6 +73,15 @@ def partition(
     mean, sd, var : str or DataArray, optional
         In place of `model`: each row's mean at each draw, with one of `sd` and `var`. They give R²,
         but no ICC.
+    group_sd : str, list of str or mapping, optional
+        In place of `model`, for a trace from Stan or elsewhere: the sd of each group's normal
+        effects on the linear predictor, outermost first. A mapping names the groups. For random
+        slopes, give an sd for each row of `fixed`.
+    fixed : str or DataArray, optional
+        With `group_sd`: each row's linear predictor, without the groups' effects. R² needs it.
+    family : {"normal", "logit", "probit", "cloglog", "poisson"}, default "normal"
+        With `group_sd`: the likelihood. "normal" needs the residual as `sd` or `var`; the next
+        three are for binary outcomes, and "poisson" has a log link.
     group, coords, sample_dims, weights, independent, random_seed, progressbar : optional
         As in `decompose`. Weighted draws are resampled, so that those of the result have none.
 
@@ -111,5 +124,21 @@ def partition(
         raise TypeError(
             f"`new` is a name, or a list of names with the outermost first; got {new!r}."
         )
+    question = Question(by, scale, fixed, _by_group(group_sd), family)
     split = partition_average if isinstance(data, ModelAverage) else partition_fit
-    return announced(Partition(split(data, request, by, scale).dataset()))
+    return announced(Partition(split(data, request, question).dataset()))
+
+
+def _by_group(sds: Any) -> dict[str, Any] | None:
+    if sds is None:
+        return None
+    if isinstance(sds, Mapping):
+        return {str(group): sd for group, sd in sds.items()}
+    listed = sds if isinstance(sds, list | tuple) else [sds]
+    names: list[Any] = [getattr(sd, "name", sd) for sd in listed]
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise TypeError(
+            "`group_sd` is a name, a list of different names, or a mapping such as "
+            f"{{'site': 'tau'}}; got {listing(names)}."
+        )
+    return dict(zip(names, listed, strict=True))

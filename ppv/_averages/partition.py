@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,9 @@ from ppv._averages.fits import Fit, Fits
 from ppv._core.estimate import Array
 from ppv._inputs.opening import is_bambi
 from ppv._inputs.partition.fits import partition_fit
+from ppv._inputs.partition.question import Question
 from ppv._inputs.request import Request
+from ppv._inputs.traces.columns import split_element
 from ppv._messages import listing, suggestion, track
 from ppv._results.description import RESIDUAL
 from ppv._results.partition import GROUP, PREDICTOR, Partitioned
@@ -20,7 +21,7 @@ from ppv._results.partition import GROUP, PREDICTOR, Partitioned
 GOLDEN_RATIO = (np.sqrt(5) - 1) / 2
 
 
-def partition_average(average: ModelAverage, request: Request, by: Any, scale: str) -> Partitioned:
+def partition_average(average: ModelAverage, request: Request, question: Question) -> Partitioned:
     """A term that a model lacks is zero in its draws."""
     request.refuse(["model"], "belongs with each fit: pass `models=` to `ppv.average`.")
     if not isinstance(average._members, Fits):
@@ -40,7 +41,7 @@ def partition_average(average: ModelAverage, request: Request, by: Any, scale: s
     for fit, seed in track(zip(fits, seeds, strict=True), len(fits), "Models", request.progressbar):
         own = replace(_own(request, fit, fits), random_seed=seed, factors=average.factors)
         try:
-            parts.append(partition_fit(fit.data, own, by, scale))
+            parts.append(partition_fit(fit.data, own, _own_question(question, fit, every)))
         except ValueError as error:
             raise ValueError(f"In the fit {fit.name!r}: {error}") from error
     links, sizes = {p.facts.get("link", "") for p in parts}, {str(p.rows) for p in parts}
@@ -76,6 +77,18 @@ def _own(request: Request, fit: Fit, fits: Sequence[Fit]) -> Request:
         others = {name for other in fits for name in other.names} - set(fit.names)
         given = {name: given[name] for name in given if name not in others}
     return replace(request, model=fit.model, new=new, new_data=given)
+
+
+def _own_question(question: Question, fit: Fit, fits: Sequence[Fit]) -> Question:
+    """An sd that only other models have is zero in this one."""
+    if not question.group_sd:
+        return question
+    lacking = {name for other in fits for name in other.names} - set(fit.names)
+    own = {
+        group: 0.0 if isinstance(sd, str) and split_element(sd)[0] in lacking else sd
+        for group, sd in question.group_sd.items()
+    }
+    return replace(question, group_sd=own)
 
 
 def _mixed(parts: Sequence[Partitioned], weights: Array) -> Partitioned:

@@ -13,6 +13,7 @@ COMMANDS = {
     "shapley": "average each step's term over the orders",
     "rank": "rank every parameter by its share when learned first and last",
     "value": "find what information is worth for a choice among options",
+    "partition": "give the ICC and R-squared with their credible intervals",
 }
 EXAMPLES = """examples:
   ppv decompose trace.nc y --by tau mu
@@ -22,7 +23,8 @@ EXAMPLES = """examples:
   ppv decompose trace.nc y --by mu --transform '>300'
   ppv scope trace.zarr y --by a b c --plot scope.png
   ppv rank draws.csv y
-  ppv value draws.csv usual_care new_drug --by efficacy cost_a+cost_b"""
+  ppv value draws.csv usual_care new_drug --by efficacy cost_a+cost_b
+  ppv partition out_*.csv --fixed xb --group-sd site=tau --sd sigma"""
 
 
 class Parser(argparse.ArgumentParser):
@@ -55,6 +57,11 @@ def parser() -> Parser:
             add("--options", metavar="DIM", help="the dimension that holds a decision's options")
         if name == "rank":
             add("--no-last", dest="last", action="store_false", help="skip the last shares")
+        if name == "partition":
+            add("--group-sd", nargs="+", metavar="[GROUP=]NAME", help="the sd of a group's effects")
+            add("--fixed", metavar="NAME", help="the linear predictor, without those effects")
+            add("--family", help="normal (the default), logit, probit, cloglog or poisson")
+            add("--scale", choices=["response", "link"], default="response")
         add("--parameters", metavar="FILE", help="a second table, with the same draws' parameters")
         add("--mean", metavar="NAME", help="the outcome's mean given a draw, in place of a target")
         add("--sd", metavar="NAME", help="its standard deviation: a name or a number")

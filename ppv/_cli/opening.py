@@ -40,6 +40,8 @@ def open_data(
     named += [*spreads, arguments.weights, *steps]
     named += [part for step in steps for part in step.split("+")]
     named += [*(arguments.factors or ()), *(arguments.points or ())]
+    parts = components(arguments)
+    named += [parts.get("fixed"), *(parts.get("group_sd") or {}).values()]
     ranks_all = arguments.command == "rank" and not steps and bool(target or arguments.mean)
     if ranks_all or any(step.startswith(EACH) for step in steps):
         named.append("...")
@@ -53,7 +55,7 @@ def open_data(
         return _side_by_side(outcomes, parameters, target)
 
     data = ppv.read(files, columns=columns, sheet=arguments.sheet, **options)
-    asks_for_models = isinstance(data, pd.DataFrame) and not (target or arguments.mean)
+    asks_for_models = isinstance(data, pd.DataFrame) and not (target or arguments.mean or parts)
     if (arguments.factors or arguments.points) and not asks_for_models:
         raise ValueError("--factors and --points apply only to a table of models. Leave them out.")
     if not asks_for_models:
@@ -67,6 +69,17 @@ def open_data(
             f"columns mean, variance (or sd) and weight; it has {names}."
         )
     return ppv.average(data, arguments.factors, points=arguments.points), None
+
+
+def components(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What `partition` takes in place of a model."""
+    if arguments.command != "partition":
+        return {}
+    pairs = [text.rpartition("=") for text in arguments.group_sd or ()]
+    sds = {group or name: name_or_number(name) for group, _, name in pairs}
+    if len(sds) < len(pairs):
+        raise ValueError("--group-sd names a group twice. Give each a name, as in site=tau.")
+    return {"fixed": name_or_number(arguments.fixed), "group_sd": sds or None}
 
 
 def step(text: str, data: Any) -> Any:

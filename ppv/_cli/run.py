@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import ppv
-from ppv._cli.opening import coords, files_and_target, name_or_number, open_data, step
 from ppv._cli.transforms import named_transform
+from ppv._cli.opening import components, coords, files_and_target, name_or_number, open_data, step
 from ppv._results.writing import replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")
+OWN_OPTIONS = ("options", "last", "family", "scale")
 FUNCTIONS = {"value": "decompose_value"}
-PLOTS = {"Scope": "plot_scope", "Ranking": "plot_ranking"}
+PLOTS = {"Scope": "plot_scope", "Ranking": "plot_ranking", "Partition": "plot_partition"}
 
 
 def run(arguments: argparse.Namespace) -> None:
     files, target = files_and_target(arguments.inputs)
     _check_outputs(arguments, [*files, *map(Path, filter(None, [arguments.parameters]))])
     data, target = open_data(arguments, files, target)
-    own = {name: getattr(arguments, name) for name in ("options", "last") if name in arguments}
+    own = {name: getattr(arguments, name) for name in OWN_OPTIONS if name in arguments}
+    own |= components(arguments)
     with warnings.catch_warnings(action="ignore", category=ppv.ReliabilityWarning):
         result = getattr(ppv, FUNCTIONS.get(arguments.command, arguments.command))(
             data,

@@ -1,9 +1,9 @@
 """Posterior draws of the parts of a variance, and of the ICC and R²."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,8 @@ MAX_WIDENING, MIN_NOISE = 0.05, 0.002
 class Partitioned:
     """`variances` has shape (estimate, chain, draw, term), and `roles` names the terms.
 
-    After the first estimate come those from two independent halves of a simulation, if any.
+    After the first estimate come those from two independent halves of a simulation, if any. It
+    `lacks` the ratios that its input cannot give.
     """
 
     target: str
@@ -38,6 +39,14 @@ class Partitioned:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
+    lacks: tuple[str, ...] = ()
+
+    def without_predictors(self) -> Self:
+        """Where nothing is known of them, so that their term of zero would mislead."""
+        roles = {term: role for term, role in self.roles.items() if role != PREDICTOR}
+        notes = [*self.notes, "The predictors are not among the terms; for R², give `fixed`."]
+        variances = self.variances[..., -len(roles) :]
+        return replace(self, roles=roles, variances=variances, notes=notes, lacks=("r2", "kind"))
 
     def dataset(self) -> xr.Dataset:
         terms, roles = list(self.roles), np.array(list(self.roles.values()))
@@ -71,7 +80,7 @@ class Partitioned:
         }
         dataset = xr.Dataset(data, coords, attrs)
         dataset = dataset if GROUP in roles else dataset.drop_dims("group")
-        return dataset.drop_vars("icc") if "groups_known" in self.facts else dataset
+        return dataset.drop_vars(self.lacks)
 
 
 def shares_of(variances: Array) -> Array:
@@ -144,7 +153,7 @@ class Partition(Stored):
         All the arrays. Its attributes give the `scale`, the `link` and the `method`.
     """
 
-    _quantity = "r2"
+    _quantity = "role"
 
     @property
     def variance(self) -> xr.DataArray:
@@ -162,7 +171,7 @@ class Partition(Stored):
         if "icc" not in self.dataset:
             raise ValueError(
                 "A mean and a variance do not say what the groups are, so there is no ICC. Pass "
-                "`model=` and `new=` to `ppv.partition`."
+                "`model=` and `new=` to `ppv.partition`, or `fixed=` and `group_sd=`."
             )
         return self._draws("icc")
 
@@ -176,6 +185,8 @@ class Partition(Stored):
     @property
     def r2(self) -> xr.DataArray:
         """Along ``kind``: "marginal" is the predictors' share; "conditional" adds the groups'."""
+        if "r2" not in self.dataset:
+            raise ValueError("R² needs the predictors' part. Pass `fixed=` to `ppv.partition`.")
         return self._draws("r2")
 
     def summary(self, ci_prob: float = CI_PROB, round_to: int | None = None) -> pd.DataFrame:
@@ -203,7 +214,7 @@ class Partition(Stored):
                 name + k: _described(own, ci_prob) for k, own in zip(labels, columns, strict=True)
             }
         names = ["median", "lower", "upper", "mean", "sd"]
-        frame = pd.DataFrame.from_dict(rows, "index", columns=names)
+        frame = pd.DataFrame.from_dict(rows, "index", columns=names).rename_axis("quantity")
         return frame if round_to is None else frame.round(round_to)
 
     def _draws(self, name: str) -> xr.DataArray:
@@ -219,12 +230,13 @@ class Partition(Stored):
         if not self._groups:
             return {"r2[conditional]": ("R²", "predictors / total")}
         several = self._groups if len(self._groups) > 1 else []
-        return {
+        ratios = {
             "icc": ("ICC", "groups / (groups + residual)"),
             **{f"group_icc[{g}]": (f"ICC of {g}", f"{g} / (groups + residual)") for g in several},
             "r2[marginal]": ("marginal R²", "predictors / total"),
             "r2[conditional]": ("conditional R²", "(predictors + groups) / total"),
         }
+        return {row: own for row, own in ratios.items() if row.split("[")[0] in self.dataset}
 
     @property
     def _scale(self) -> str:
@@ -262,7 +274,7 @@ class Partition(Stored):
         if roles.count(PREDICTOR) > 1 or roles.count(GROUP) > 1:
             notes[0] += " Each term is what it adds to those above."
         rows = self.dataset.attrs["rows"]
-        title = f"Variance of {self.target} over {rows} row{'' if rows == 1 else 's'}"
+        title = f"Variance of {self.target}" + f" over {rows} rows" * bool(rows > 1)
         title += f", in new groups of {listing(self._groups)}" if self._groups else ""
         return Report(
             f"{title}, on the {self._scale} scale", tables, [*notes, *self.notes], self.warnings

@@ -58,7 +58,7 @@ def test_moments_give_r2_but_no_icc():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"target": "mu"}, ValueError, "Pass `model=`; or for R² alone"),
+        ({"target": "mu"}, ValueError, "simulated outcomes do not give"),
         ({"mean": "sigma", "sd": 1}, ValueError, "R² compares rows"),
         ({"mean": "mu", "sd": 1, "scale": "link"}, ValueError, "needs `model=`"),
         ({"mean": "mu", "sd": 1, "scale": "logit"}, ValueError, "'response' or 'link'"),

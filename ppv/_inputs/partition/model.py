@@ -9,12 +9,13 @@ import pymc as pm
 
 from ppv._core.blocks import NO_EFFECTS, Effects
 from ppv._inputs.opening import is_bambi, open_fit
+from ppv._inputs.partition.assembly import assembled, check_size
 from ppv._inputs.partition.columns import predictors_of
-from ppv._inputs.partition.fits import assembled, check_size
 from ppv._inputs.partition.groups import Design, afresh
-from ppv._inputs.partition.links import Scale, link_scale
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.predictors import Predictors
+from ppv._inputs.partition.question import Question
+from ppv._inputs.partition.scales import Scale, link_scale
 from ppv._inputs.partition.solving import solve
 from ppv._inputs.pymc import likelihood
 from ppv._inputs.pymc.noises import owner
@@ -29,7 +30,9 @@ from ppv._results.partition import Partitioned
 SUPERSEDED = ("From the model", "Redrawn", "Along ", "Each ")
 
 
-def of_model(data: Any, request: Request, by: Any, scale: str) -> Partitioned:
+def of_model(data: Any, request: Request, question: Question) -> Partitioned:
+    question.refuse_components("is not needed with `model`, which says what the effects are.")
+    by, scale = question.by, question.scale
     model, formula, groups = request.model, None, request.new_names
     if len(set(groups)) < len(groups):
         raise ValueError(f"`new` names a group twice: {listing(groups)}. Remove one.")

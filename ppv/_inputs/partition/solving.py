@@ -9,7 +9,8 @@ import pytensor.tensor as pt
 
 from ppv._core.blocks import NO_EFFECTS, Effects
 from ppv._core.estimate import Array
-from ppv._inputs.partition.hermite import Expansion, UnsettledError
+from ppv._inputs.partition.expansion import Expansion
+from ppv._inputs.partition.hermite import UnsettledError
 from ppv._inputs.partition.marginals import with_normal_effects, with_unlinked_levels
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.replicates import Replicates
