@@ -1,6 +1,6 @@
 """`partition`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -10,7 +10,8 @@ from ppv._averages.average import ModelAverage
 from ppv._averages.partition import partition_average
 from ppv._inputs.partition.fits import partition_fit
 from ppv._inputs.partition.question import Question
-from ppv._inputs.request import Named, Request, Seed
+from ppv._inputs.request import Arguments, Named, Seed
+from ppv._inputs.uncertain import refuse_uncertain
 from ppv._messages import listing, shows_progress
 from ppv._results.partition import Partition
 
@@ -25,6 +26,7 @@ def partition(
     new: str | Sequence[str] | None = None,
     scale: Literal["response", "link"] = "response",
     new_data: Any = None,
+    transform: Callable[..., Any] | None = None,
     mean: Named | None = None,
     sd: Named | float | None = None,
     var: Named | float | None = None,
@@ -70,6 +72,8 @@ def partition(
         approximation, and otherwise that of the delta method.
     new_data : mapping, Dataset or DataFrame, optional
         The rows over which the predictors vary, as in `decompose`. By default the fitted ones.
+    transform : callable, optional
+        With `model`, a function of the outcome to split in its place, as in `decompose`.
     mean, sd, var : str or DataArray, optional
         In place of `model`: each row's mean at each draw, with one of `sd` and `var`. They give R²,
         but no ICC.
@@ -104,11 +108,12 @@ def partition(
     """
     if not isinstance(scale, str) or scale not in ("response", "link"):
         raise ValueError(f"`scale` must be 'response' or 'link'; got {scale!r}.")
-    request = Request(
+    arguments = Arguments(
         target,
         model=model,
         new=new,
         new_data=new_data,
+        transform=transform,
         mean=mean,
         sd=sd,
         var=var,
@@ -120,6 +125,8 @@ def partition(
         random_seed=random_seed,
         progressbar=progressbar,
     )
+    request = arguments.request()
+    refuse_uncertain(new_data, "the rows are already the predictors' distribution. Give values.")
     if isinstance(new, set | frozenset) or not all(isinstance(n, str) for n in request.new_names):
         raise TypeError(
             f"`new` is a name, or a list of names with the outermost first; got {new!r}."

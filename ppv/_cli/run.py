@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import ppv
-from ppv._cli.transforms import named_transform
 from ppv._cli.opening import components, coords, files_and_target, name_or_number, open_data, step
+from ppv._cli.transforms import named_transform
 from ppv._results.writing import replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".html")

@@ -55,7 +55,6 @@ class Partitioned:
         coords = {
             **self.coords,
             "term": terms,
-            "role": ("term", roles),
             "kind": ["marginal", "conditional"],
             "group": np.array(terms)[roles == GROUP],
         }
@@ -72,6 +71,9 @@ class Partitioned:
         attrs = {
             "format_version": FORMAT_VERSION,
             "target": self.target,
+            "result": "Partition",
+            # As a coordinate, these would keep ArviZ from summarising the whole dataset.
+            "roles": " ".join(roles),
             "rows": self.rows,
             "scale": "response",
             **self.facts,
@@ -153,7 +155,7 @@ class Partition(Stored):
         All the arrays. Its attributes give the `scale`, the `link` and the `method`.
     """
 
-    _quantity = "role"
+    _quantity = "roles"
 
     @property
     def variance(self) -> xr.DataArray:
@@ -270,7 +272,7 @@ class Partition(Stored):
             ),
         ]
         notes = ["Posterior medians, with equal-tailed credible intervals."]
-        roles = list(self.dataset["role"].values)
+        roles = self.dataset.attrs["roles"].split()
         if roles.count(PREDICTOR) > 1 or roles.count(GROUP) > 1:
             notes[0] += " Each term is what it adds to those above."
         rows = self.dataset.attrs["rows"]

@@ -20,8 +20,10 @@ class Stored(Reported):
     _quantity: ClassVar[str]
 
     def __post_init__(self) -> None:
-        kind = type(self).__name__
-        if not isinstance(self.dataset, xr.Dataset) or self._quantity not in self.dataset:
+        kind, data = type(self).__name__, self.dataset
+        if isinstance(data, xr.Dataset) and (saved := data.attrs.get("result", kind)) != kind:
+            raise ValueError(f"This is the dataset of a {saved}. Open it with `ppv.{saved}`.")
+        if not isinstance(data, xr.Dataset) or self._quantity not in {*data.variables, *data.attrs}:
             raise ValueError(f"This is not the dataset of a {kind}: it has no {self._quantity!r}.")
         if (version := self.dataset.attrs.get("format_version", 0)) > FORMAT_VERSION:
             raise ValueError(

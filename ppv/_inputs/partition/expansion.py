@@ -11,11 +11,11 @@ from ppv._core.estimate import Array
 from ppv._inputs.partition.hermite import expand
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import RowMoments
+from ppv._inputs.pymc.affine import Affine
 from ppv._inputs.pymc.dependence import Shape, shape_in
 from ppv._inputs.pymc.engine import ModelBlock
 from ppv._inputs.pymc.operations import Tensor, value_ancestors
 from ppv._inputs.pymc.points import Evaluator, Points, check_moments
-from ppv._inputs.pymc.affine import Affine
 from ppv._inputs.pymc.rewriting import standard_normal
 
 

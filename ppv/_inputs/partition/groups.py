@@ -19,7 +19,6 @@ from ppv._inputs.pymc.hierarchy import effects
 from ppv._inputs.pymc.operations import (
     Tensor,
     is_array,
-    kind,
     operation,
     random_parts,
     uncopied,
@@ -148,15 +147,17 @@ class Design:
         for dim in (dim for dim in request.new_names if dim in self.fitted.labels):
             axis = self.axes.named(dim)
             members, data = self.axes.variables_on(axis), self.axes.data_on(axis)
-            is_zero_sum = any(kind(self.graph.variables[n]) == "ZeroSumNormalRV" for n in members)
-            if given is None:
-                found |= {dim: self.fitted.labels[dim]} if is_zero_sum else {}
-            elif any(name in given for name in (dim, *data)) or axis in self.rows:
+            if given is not None and (any(n in given for n in (dim, *data)) or axis in self.rows):
                 continue
-            elif any(is_linked(self.axes, name) for name in members):
+            if any(is_linked(self.axes, name) for name in members):
                 # An index into a pedigree counts among the fitted levels.
                 found[dim] = self.fitted.labels[dim]
-            elif not data and (index := self._only_index(axis)) and index not in given:
+            elif (
+                given is not None
+                and not data
+                and (index := self._only_index(axis))
+                and index not in given
+            ):
                 found[index] = 0
         return found
 

@@ -33,6 +33,8 @@ SUPERSEDED = ("From the model", "Redrawn", "Along ", "Each ")
 def of_model(data: Any, request: Request, question: Question) -> Partitioned:
     question.refuse_components("is not needed with `model`, which says what the effects are.")
     by, scale = question.by, question.scale
+    if scale == "link":
+        request.refuse(["transform"], "is of the outcome, which has the scale 'response'.")
     model, formula, groups = request.model, None, request.new_names
     if len(set(groups)) < len(groups):
         raise ValueError(f"`new` names a group twice: {listing(groups)}. Remove one.")
@@ -89,7 +91,8 @@ def of_model(data: Any, request: Request, question: Question) -> Partitioned:
         "method": solved.method,
         **({"link": chosen.link} if chosen.link else {}),
     }
-    return replace(found, notes=notes, facts=facts)
+    target = request.transform.label(found.target) if request.transform else found.target
+    return replace(found, target=target, notes=notes, facts=facts)
 
 
 def _response(source: ModelSource) -> tuple[Outcome, Tensor]:
@@ -98,7 +101,11 @@ def _response(source: ModelSource) -> tuple[Outcome, Tensor]:
     tensors = [prediction.outcome, *prediction.moments, *prediction.arguments]
     rv, mean, var, *arguments = afresh(prediction, tensors)
     outcome = Outcome(source, mean, var, arguments)
-    if kind(rv) in ("StudentTRV", "MvStudentTRV") and arguments != [rv]:
+    if (
+        kind(rv) in ("StudentTRV", "MvStudentTRV")
+        and arguments != [rv]
+        and not prediction.transform
+    ):
         # It has a centre even at draws where it has no mean.
         outcome = replace(outcome, mean=outcome.just(likelihood.location(rv)).mean)
     return outcome, rv

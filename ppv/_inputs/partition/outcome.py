@@ -46,6 +46,7 @@ class Outcome:
         prediction = copy(source.prediction)
         prediction.moments, prediction.arguments = (self.mean, self.var), list(self.arguments)
         prediction.outcome, prediction.values = self.mean, self.randomness.values
+        prediction.transform = prediction.normal = None
         rng, show = np.random.default_rng(source.engine.entropy), source.request.progressbar
         return Engine(prediction, self.randomness, source.points, source.sample.size, rng, show)
 

@@ -40,7 +40,7 @@ WITHOUT_MODEL = "Pass `model=`; or give the sd of each group's effects, as in `g
 
 def of_trace(data: Any, request: Request, question: Question) -> Partitioned:
     request.refuse(["new"], f"needs the model that made the trace. {WITHOUT_MODEL}")
-    request.refuse(["new_data"], "needs the model that made the trace. Pass `model=`.")
+    request.refuse(["new_data", "transform"], "needs the model that made the trace. Pass `model=`.")
     trace = Trace.of(data, request.sample_dims)
     if request.target is not None:
         raise ValueError(
