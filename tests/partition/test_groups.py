@@ -294,3 +294,34 @@ def test_a_multivariate_outcome_is_not_pooled_unasked():
     assert_close(one, [4 * ETA.var(axis=1), 4 * TAU**2, 1], 1e-9)
     both = ppv.partition(posterior(), model=m, new="site", coords={"trait": slice(None)})
     assert_close(both, [np.c_[ETA, 2 * ETA].var(axis=1), 2.5 * TAU**2, 1], 1e-9)
+
+
+def test_a_series_of_effects_has_its_stationary_variance():
+    with start() as model:
+        first = pm.Normal.dist(0, model["tau"] / 0.8)
+        u = pm.AR("z", [0.6], model["tau"], init_dist=first, dims="site")
+        pm.Normal("y", model["eta"] + u[model["where"]], model["sigma"], observed=X, dims="obs")
+    found = ppv.partition(posterior(), model=model, new="site")
+    assert_close(found, [ETA.var(axis=1), (TAU / 0.8) ** 2, SIGMA**2], 1e-9)
+
+
+def test_groups_that_were_summed_out_are_not_taken_for_predictors():
+    same = (SITE[:, None] == SITE) * 1.0
+    with start() as summed:
+        cov = summed["tau"] ** 2 * same + summed["sigma"] ** 2 * np.eye(ROWS)
+        pm.MvNormal("y", summed["eta"], cov, observed=X, dims="obs")
+    with pytest.raises(ValueError, match="write their effect out"):
+        ppv.partition(posterior(), model=summed)
+    assert "what the rows of y share" in str(ppv.partition(posterior(), model=summed, new=[]).notes)
+    with start() as written:
+        u = pm.MvNormal("u", 0, written["tau"] ** 2 * (same + 1e-9 * np.eye(ROWS)))
+        pm.Normal("y", written["eta"] + u, written["sigma"], observed=X, dims="obs")
+    found = ppv.partition(posterior(), model=written, new="u")
+    assert_close(found, [ETA.var(axis=1), TAU**2, SIGMA**2], 1e-6)
+
+
+def test_a_fixed_prior_is_pointed_out():
+    with start() as model:
+        u = pm.Normal("z", 0, 10, dims="site")
+        pm.Normal("y", model["eta"] + u[model["where"]], model["sigma"], observed=X, dims="obs")
+    assert "not informed: 'z'." in ppv.partition(posterior(), model=model, new="site").notes[-1]

@@ -64,6 +64,7 @@ def test_moments_give_r2_but_no_icc():
         ({"mean": "mu", "sd": 1, "scale": "logit"}, ValueError, "'response' or 'link'"),
         ({"mean": "mu", "sd": 1, "new": "site"}, ValueError, "`new` needs the model"),
         ({"new": {"site"}}, TypeError, "outermost first"),
+        ({"new_data": {"x": pm.Normal.dist()}}, ValueError, "leaves 'x' uncertain"),
         ({"model": "m"}, TypeError, "PyMC or Bambi model"),
     ],
 )
@@ -177,13 +178,15 @@ def test_it_is_saved_and_pickled(result, tmp_path):
         ):
             assert again.dataset.equals(own.dataset)
             assert repr(again) == repr(own)
+    with pytest.raises(ValueError, match=r"Open it with `ppv\.Partition`"):
+        ppv.Decomposition.from_netcdf(tmp_path / "result.nc")
 
 
 def test_arviz_reads_the_draws(result):
     import arviz as az
 
     assert az.summary(result.icc, round_to="none").loc["icc", "mean"] == pytest.approx(ICC.mean())
-    for array in (result.share, result.r2):
+    for array in (result.share, result.r2, result.dataset.drop_vars("group_icc")):
         assert set(az.summary(array).index) <= set(result.summary().index)
     for array in (result.share, result.icc, result.r2):
         az.plot_dist(array)

@@ -247,3 +247,25 @@ def test_an_infinite_residual_spoils_only_its_own_draws():
     np.testing.assert_allclose(result.icc.values.ravel(), expected)
     assert f"infinite at {(nu <= 2).sum()} of the draws" in repr(result)
     assert np.isfinite(result.summary().loc["share[residual]"]).all()
+
+
+def test_a_function_of_the_outcome():
+    options = {
+        "model": intercepts(lambda eta, s, **kw: pm.Normal("y", eta, s, **kw)),
+        "new": "site",
+    }
+    s = SIGMA[:, None]
+
+    def passing(eta):
+        p = special.ndtr((eta - 1) / s)
+        return p, p * (1 - p)
+
+    def lognormal(eta):
+        return np.exp(eta + s**2 / 2), np.exp(2 * eta + s**2) * np.expm1(s**2)
+
+    for transform, moments in [(lambda y: y > 1, passing), (np.exp, lognormal)]:
+        found = ppv.partition(posterior(), transform=transform, **options)
+        assert_close(found, integrated(moments), 2e-3)
+    assert found.target == "exp(y)"
+    with pytest.raises(ValueError, match="has the scale 'response'"):
+        ppv.partition(posterior(), transform=np.exp, scale="link", **options)

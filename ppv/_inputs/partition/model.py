@@ -18,6 +18,8 @@ from ppv._inputs.partition.question import Question
 from ppv._inputs.partition.scales import Scale, link_scale
 from ppv._inputs.partition.solving import solve
 from ppv._inputs.pymc import likelihood
+from ppv._inputs.pymc.conditionals import GAUSSIAN
+from ppv._inputs.pymc.exchangeability import is_independent
 from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.operations import Tensor, is_distribution, kind, random_parts, uncopied
 from ppv._inputs.pymc.source import ModelSource
@@ -36,6 +38,7 @@ def of_model(data: Any, request: Request, question: Question) -> Partitioned:
     if scale == "link":
         request.refuse(["transform"], "is of the outcome, which has the scale 'response'.")
     model, formula, groups = request.model, None, request.new_names
+    is_unsaid, unpooled = request.new is None, list[str]()
     if len(set(groups)) < len(groups):
         raise ValueError(f"`new` names a group twice: {listing(groups)}. Remove one.")
     if is_bambi(model) and model.built:
@@ -47,12 +50,14 @@ def of_model(data: Any, request: Request, question: Question) -> Partitioned:
     elif isinstance(model, pm.Model) and "__obs__" not in model.coords:
         design = Design(model, Trace.of(data, request.sample_dims), request)
         request, pooled, of_rows = design.completed(request), design.with_levels, design.of_rows
+        unpooled = [name for name in design.graph.free if name not in design.pooled]
     source = open_fit(data, request)
     assert isinstance(source, ModelSource)
     check_size(source.sample.size, source.points.axes, by)
 
     response, rv = _response(source)
     _check_rows(source, rv)
+    shared = _shared_by_rows(source, is_unsaid)
     known = _known(response, groups, request.new_names)
     chosen = Scale(response, "", "") if scale == "response" else link_scale(response, rv)
     solved = solve(chosen.outcome, known, keep=by is not None, level=chosen.needs_level)
@@ -70,7 +75,10 @@ def of_model(data: Any, request: Request, question: Question) -> Partitioned:
     fixed = [name for name in fixed if name not in source.prediction.changes.new]
     in_residual = request.new_names[len(groups) :]
     sentences = {
-        "Counted among the predictors, at their fitted values": fixed,
+        "Counted among the predictors, at their fitted values": [*fixed, *shared],
+        "Drawn from a fixed prior, whose variance the data have not informed": [
+            name for name in unpooled if name in source.prediction.redrawn
+        ],
         "Counted in the residual, having a level for each row (name it in `new` for a term)": (
             in_residual
         ),
@@ -147,6 +155,23 @@ def _check_rows(source: ModelSource, rv: Tensor) -> None:
                 f"{dim!r}. Choose one, as in coords={{{dim!r}: {first!r}}}; or, if they are "
                 f"repeats of one quantity, make each a row with coords={{{dim!r}: slice(None)}}."
             )
+
+
+def _shared_by_rows(source: ModelSource, is_unsaid: bool) -> list[str]:
+    """A covariance among the rows may be a fitted curve, or groups that were summed out."""
+    prediction, name = source.prediction, source.prediction.name
+    rv = prediction.graph.variables[name]
+    is_linked = kind(rv) in GAUSSIAN and not is_independent(prediction.parameters.axes, rv, 0)
+    if not is_linked or name in prediction.model.replicated:
+        return []
+    if is_unsaid:
+        raise ValueError(
+            f"The covariance of {name!r} links its rows. If that stands for groups or a pedigree, "
+            "write their effect out, as in `pm.MvNormal('u', 0, tau**2 * A)` with a `pm.Normal` "
+            "outcome, and pass new='u'; the trace needs no refit. If it is a fitted curve, as of a "
+            "Gaussian process, pass new=[] to count it among the predictors."
+        )
+    return [f"what the rows of {name} share"]
 
 
 def _trials(source: ModelSource, rv: Tensor, scale: str) -> list[str]:

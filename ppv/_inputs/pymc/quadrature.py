@@ -164,7 +164,9 @@ class Quadrature(Integral):
             noise = np.full((1, len(nodes), self.dimensions), 0.7)
             noise[0, :, place] = nodes
             runs = self.evaluate.rows(block, len(nodes), len(rows))
-            found = [self._at(rows[run], self.basis.spread(noise), block)[:2] for run in runs]
+            spread = self.basis.spread(noise)
+            # A moment that is the same at every draw comes back once for each run.
+            found = [np.broadcast_arrays(*self._at(rows[run], spread, block)[:2]) for run in runs]
             return [np.concatenate(parts) for parts in zip(*found, strict=True)]
 
         points = self.groups.split(self.points)[0] if self.groups else self.points
