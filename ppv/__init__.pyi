@@ -8,6 +8,7 @@ from ._api.each import each
 from ._api.entropy import decompose_entropy
 from ._api.levels import levels
 from ._api.partition import partition
+from ._api.plan import plan
 from ._api.rank import rank
 from ._api.read import read
 from ._api.scope import scope, shapley
@@ -20,6 +21,7 @@ from ._plots.averages import plot_inclusion, plot_weights
 from ._plots.band import plot_band
 from ._plots.counts import plot_learning, plot_mixing, plot_predictive
 from ._plots.partition import plot_partition
+from ._plots.plan import plot_plan
 from ._plots.ranking import plot_ranking
 from ._plots.stacks import plot_compare, plot_scope
 from ._plots.terms import plot_decomposition
@@ -27,6 +29,7 @@ from ._results.decomposition import CovarianceDecomposition, Decomposition, Entr
 from ._results.partition import Partition
 from ._results.ranking import Ranking
 from ._results.scope import Scope
+from ._results.study_plan import StudyPlan
 from ._results.value import ValueDecomposition
 
 __version__: str
@@ -40,6 +43,7 @@ __all__ = [
     "ReliabilityWarning",
     "Scope",
     "Study",
+    "StudyPlan",
     "ValueDecomposition",
     "assess",
     "average",
@@ -52,6 +56,7 @@ __all__ = [
     "levels",
     "models",
     "partition",
+    "plan",
     "plot_band",
     "plot_compare",
     "plot_decomposition",
@@ -59,6 +64,7 @@ __all__ = [
     "plot_learning",
     "plot_mixing",
     "plot_partition",
+    "plot_plan",
     "plot_predictive",
     "plot_ranking",
     "plot_scope",

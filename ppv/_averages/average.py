@@ -1,18 +1,22 @@
 """A weighted list of models, indexed by factors."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ppv._averages.fits import Fits
 from ppv._averages.members import Members
 from ppv._averages.scenarios import InputsFirst
 from ppv._averages.source import AverageSource
+from ppv._averages.studies import StudiedAverage, with_twins
 from ppv._averages.weights import Weights
 from ppv._core.estimate import Array
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
+from ppv._inputs.studies.study import series_of, with_trials
 from ppv._inputs.uncertain import uncertain_entries
 from ppv._messages import suggestion
 from ppv._results.display import Report, Reported, Table, number
@@ -84,8 +88,13 @@ class ModelAverage(Reported):
 
     def _source(self, request: Request) -> Source:
         inputs = uncertain_entries(request.new_data)
-        steps = request.steps([*self.factors, *inputs])
-        source = AverageSource(self._levels, self._weights, self._members, steps, request)
+        steps = with_trials(request.steps([*self.factors, *inputs]))
+        if isinstance(self._members, Fits):
+            steps = steps.by_label(self._members.labels)
+        opened = partial(AverageSource, self._levels, self._weights, self._members)
+        if series_of(steps):
+            return StudiedAverage(opened(with_twins(steps), request), steps)
+        source = opened(steps, request)
         return InputsFirst(source, self._members, request) if inputs else source
 
     def _report(self) -> Report:

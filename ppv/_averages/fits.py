@@ -7,22 +7,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+from numpy.random import SeedSequence
 
+from ppv._averages.pooling import ALL_EFFECTS, PooledExperiment, Selection
+from ppv._averages.studies import Pool, check_pool_size, without_studies
 from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.contrasts import contrast_weights
+from ppv._inputs.elements import labels_along
 from ppv._inputs.labels import arranged
 from ppv._inputs.opening import is_bambi, open_fit
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
-from ppv._inputs.steps import Steps
+from ppv._inputs.steps import Each, Steps
+from ppv._inputs.studies.source import Studies
+from ppv._inputs.studies.source import seeds as study_seeds
+from ppv._inputs.studies.study import Series, named_in_errors, series_of, with_series
 from ppv._inputs.traces.columns import split_element
 from ppv._inputs.traces.trace import TARGET_GROUPS, Trace
 from ppv._inputs.uncertain import NOTE, Spare, uncertain_entries
 from ppv._measures.measure import Measure
 from ppv._messages import listing, suggestion, track
-from ppv._results.description import Description
+from ppv._results.description import Axes, Description
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,24 @@ class Fit:
         names = self.names
         steps = [*names, *uncertain_entries(request.new_data)]
         by = within.renamed(lambda name: [name] if _has(steps, name) else [])
+        by = with_series(by, lambda series: self._own_study(series, names))
         new = [name for name in request.new_names if name in names] or None
         return replace(request, by=by, new=new, model=self.model, random_seed=seed)
+
+    def _own_study(self, series: Series, names: Sequence[str]) -> Series:
+        study, model = series.study, self.model
+        if model is None:
+            raise ValueError(
+                f"The study {study.name!r} is simulated from each fit's model, and {self.name!r} "
+                "has none. Pass them to `ppv.average` as `models=`, beside traces."
+            )
+        rows = None if study.new_data is None else _usable(model, study.new_data)
+        if rows is not None and not is_bambi(model) and not rows and model.observed_RVs:
+            # A model without predictors takes only the number of rows, from a placeholder.
+            count = max(np.size(study.new_data[name]) for name in study.new_data)
+            rows = {model.observed_RVs[-1].name: np.full(count, np.nan)}
+        new = [name for name in study.new_names if name in names]
+        return series.with_study(new_data=rows, new=new)
 
 
 def check_observations(fits: Sequence[Fit]) -> None:
@@ -98,10 +122,30 @@ def _same(one: Array, other: Array) -> bool:
 class Fits:
     fits: Sequence[Fit]
 
+    def labels(self, each: Each) -> list[str]:
+        """Those that any fit has along the dimension. One that lacks a label learns nothing."""
+        assert each.dim is not None
+        for name in each.var_names or ():
+            if not any(_has(fit.names, name) for fit in self.fits):
+                raise ValueError(f"`each` names {name!r}, which no fit has. Check `var_names`.")
+        if not (found := [label for fit in self.fits for label in labels_along(fit.trace, each)]):
+            posteriors = [fit.trace.groups.get("posterior", xr.Dataset()) for fit in self.fits]
+            dims = [dim for posterior in posteriors for dim in posterior.dims]
+            raise ValueError(
+                f"`each` names {each.dim!r}, but no fit has a parameter along it. "
+                f"{suggestion(each.dim, dict.fromkeys(dims))}"
+            )
+        return found
+
     def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
         everywhere = [name for fit in self.fits for name in fit.names]
         everywhere += uncertain_entries(request.new_data)
-        for name in [*within.merged().variables, *request.new_names]:
+        studies = [series.study for series in series_of(within)]
+        for study in studies:
+            with named_in_errors(study):
+                _check_used(self.fits, study.new_data)
+        new = [*request.new_names, *(name for study in studies for name in study.new_names)]
+        for name in [*within.merged().variables, *new]:
             if not _has(everywhere, name):
                 raise ValueError(
                     f"{name!r} is neither a factor nor a variable of any fit. "
@@ -113,19 +157,31 @@ class Fits:
 class FitsSource(Source):
     """The sources of some fits, with their prediction points in the order of the first."""
 
+    split = True
+
     def __init__(
         self, fits: Sequence[Fit], weights: Array, request: Request, within: Steps
     ) -> None:
+        self.fits, self.request = fits, request
         self.weights, self.progressbar = weights, request.progressbar
-        seeds = np.random.default_rng(request.random_seed).spawn(len(fits))
+        rng = np.random.default_rng(request.random_seed)
+        seeds = rng.spawn(len(fits))
+        self.streams = study_seeds(series_of(within), rng.spawn(1)[0])
         requests = [fit.own(request, within, seed) for fit, seed in zip(fits, seeds, strict=True)]
-        if request.contrast is not None:
+        axes = None
+        if request.contrast is not None or (request.options and request.new_data is not None):
             # The points must agree before they are summed, and weights go by the first fit's order.
-            plain = _open_all(fits, [replace(own, contrast=None) for own in requests])
+            apart: dict[str, Any] = {"contrast": None, "options": None}
+            unstudied = [
+                replace(own, by=without_studies(own.steps([])), **apart) for own in requests
+            ]
+            plain = _open_all(fits, unstudied)
             _point_orders(fits, plain)
-            contrast = contrast_weights(request.contrast, plain[0].description.axes)
-            requests = [replace(own, contrast=contrast) for own in requests]
-        self.sources = _open_all(fits, requests)
+            axes = plain[0].description.axes
+            if request.contrast is not None:
+                contrast = contrast_weights(request.contrast, axes)
+                requests = [replace(own, contrast=contrast) for own in requests]
+        self.sources = _open_all(fits, requests, axes)
         self.orders = _point_orders(fits, self.sources)
         self.outcomes = self._outcomes if all(own.outcomes for own in self.sources) else None
 
@@ -147,6 +203,28 @@ class FitsSource(Source):
         pairs = zip(sources, self.orders, strict=True)
         yield Ledger.stack([own.ledger(wanted, measure).arranged(order) for own, order in pairs])
 
+    def pool(self, places: Array, weights: Array, steps: Steps, small: bool) -> Pool:
+        sources: list[Any] = [self.sources[place] for place in places]
+        selection = Selection.of([own.layout for own in sources], weights)
+        check_pool_size(selection.layout.size, self.description.axes.points * sources[0].classes)
+        layers = selection.layers(sources, [self.orders[place] for place in places])
+        experiments, effects = {}, {}
+        for number, series in enumerate(self.streams):
+            own = [(source.studies, series_of(source.steps)[number]) for source in sources]
+            members = [studies.experiments[twin] for studies, twin in own]
+            _check_same_outcomes(series, [self.fits[place] for place in places], members)
+            experiments[series] = PooledExperiment(members, selection, weights)
+            experiments[series].check_size(series.study.name, series.sizes)
+            if any(studies.effects[twin] for studies, twin in own):
+                effects[series] = ALL_EFFECTS
+        streams = {
+            series: SeedSequence(stream.entropy, spawn_key=(*stream.spawn_key, int(places[0])))
+            for series, stream in self.streams.items()
+        }
+        pool = Pool(selection.layout, layers, sources[0].classes, steps, self.request)
+        pool.studies = Studies(experiments, streams, self.progressbar, effects)
+        return pool
+
     def _outcomes(self) -> Iterator[tuple[Array, Array]]:
         values, weights = [], []
         for source, order, weight in zip(self.sources, self.orders, self.weights, strict=True):
@@ -161,18 +239,18 @@ def _has(names: Sequence[str], name: str) -> bool:
     return name in names or split_element(name)[0] in names
 
 
-def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:
+def _open_all(
+    fits: Sequence[Fit], requests: Sequence[Request], axes: Axes | None = None
+) -> list[Source]:
     """Give each model the new data that it has a use for; the others get the new rows' labels."""
     given = requests[0].new_data
     usable = [_usable(fit.model, given) for fit in fits]
-    for name in given if isinstance(given, Mapping | pd.DataFrame) else ():
-        if not any(name in own for own in usable) and not any(is_bambi(fit.model) for fit in fits):
-            raise ValueError(f"`new_data` names {name!r}, which no model of this average has.")
+    _check_used(fits, given)
     sources: dict[int, Source] = {}
     for place in sorted(range(len(fits)), key=lambda place: not len(usable[place])):
         fit, own = fits[place], usable[place]
         if given is not None and not len(own) and sources:
-            axes = next(iter(sources.values())).description.axes
+            axes = axes or next(iter(sources.values())).description.axes
             own = _usable(fit.model, {dim: axes.coords[dim].values for dim in axes.sizes})
         if uncertain := uncertain_entries(given):
             own = {name: Spare(value) for name, value in uncertain.items()} | {**own}
@@ -182,6 +260,27 @@ def _open_all(fits: Sequence[Fit], requests: Sequence[Request]) -> list[Source]:
         except ValueError as error:
             raise ValueError(f"In the fit {fit.name!r}: {error}") from error
     return [sources[place] for place in range(len(fits))]
+
+
+def _check_used(fits: Sequence[Fit], given: Any) -> None:
+    usable = [_usable(fit.model, given) for fit in fits]
+    for name in given if isinstance(given, Mapping | pd.DataFrame) else ():
+        if not any(name in own for own in usable) and not any(is_bambi(fit.model) for fit in fits):
+            raise ValueError(f"`new_data` names {name!r}, which no model of this average has.")
+
+
+def _check_same_outcomes(series: Series, fits: Sequence[Fit], experiments: Sequence[Any]) -> None:
+    """Outcomes are matched by name, unless there is only one."""
+    found = [
+        own.outcomes if len(own.outcomes) > 1 else [*own.outcomes.values()] for own in experiments
+    ]
+    for fit, own in zip(fits, found, strict=True):
+        if own != found[0] or list(own) != list(found[0]):
+            raise ValueError(
+                f"The study {series.study.name!r} has outcomes {found[0]} in the fit "
+                f"{fits[0].name!r}, and {own} in {fit.name!r}. Give its `new_data` the rows for "
+                "every model, and give the observed variables the same names and order."
+            )
 
 
 def _usable(model: Any, given: Any) -> Any:
@@ -215,6 +314,8 @@ def _point_order(first: Description, other: Description, first_fit: Fit, fit: Fi
         raise refuse("one has 'predictions' and the other only 'posterior_predictive'")
     if (classes := first.facts.get("classes")) != other.facts.get("classes", classes) and classes:
         raise refuse(f"the classes are {classes} and {other.facts['classes']}")
+    if first.options != other.options:
+        raise refuse(f"the options are {listing(first.options)} and {listing(other.options)}")
     if dict(ours.sizes) != dict(theirs.sizes):
         raise refuse(f"sizes {dict(ours.sizes)} and {dict(theirs.sizes)}")
     dim: Hashable

@@ -13,6 +13,7 @@ from ppv._core.orders import NOTHING, Subset
 from ppv._inputs.request import ABOUT_DRAWS, Request
 from ppv._inputs.source import Source
 from ppv._inputs.steps import Steps
+from ppv._inputs.studies.study import series_of
 from ppv._inputs.traces.draws import select
 from ppv._measures.measure import Measure
 from ppv._messages import suggestion
@@ -46,6 +47,16 @@ class Tabulated:
 
     def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
         request.refuse(ABOUT_DRAWS, "needs draws, and this average holds only moments.")
+        if request.options is not None:
+            raise ValueError(
+                "A decision needs draws of what each option is worth, and this average holds only "
+                "moments. Average fits that have draws, with `ppv.average`."
+            )
+        if studies := series_of(within):
+            raise ValueError(
+                f"An average of moments cannot simulate {studies[0].study.name!r}. "
+                "Average the fits themselves, and pass their models as `models=`."
+            )
         below = [
             step for step in within if any(m is not ... or not self.split for m in step.members)
         ]

@@ -9,13 +9,16 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from ppv._messages import listing
 from ppv._results.description import Axes
 from ppv.models._checks import choice, numbers
 from ppv.models._data import load_data
 from ppv.models._glm.average import GLMAverage
+from ppv.models._glm.design import Observations
 from ppv.models._glm.fitting import glm_average
 
 RINGS = 6
+LAST_PRESSURE = 200
 NAMED_LISTS = {
     # The six models that the paper attributes to Draper (1995): m1, m4, m5, m7, m8 and m15.
     "draper": [
@@ -45,7 +48,8 @@ def challenger(
 
     The variables are temperature ``t``, its square ``t2`` and leak-check pressure ``s``. The
     targets are ``p``, the probability that an O-ring is damaged, and ``count``, how many of
-    the six are.
+    the six are. The `new_data` of a `Study` gives each flight's ``temperature`` and, unless it is
+    200 psi, its ``pressure``.
 
     Parameters
     ----------
@@ -115,4 +119,27 @@ def challenger(
         name: xr.Variable(dims if values.ndim else (), values) for name, values in where.items()
     }
     axes = Axes(dict.fromkeys(dims, len(launches)), coords)
-    return replace(average, _members=replace(average._members, axes=axes, targets=("p", "count")))
+    read = average._members.observations
+
+    def observations(new_data: Any) -> Observations:
+        return read(None if new_data is None else variables(_planned(new_data, flights)))
+
+    members = replace(
+        average._members, axes=axes, targets=("p", "count"), observations=observations
+    )
+    return replace(average, _members=members)
+
+
+def _planned(new_data: Any, flights: pd.DataFrame) -> pd.DataFrame:
+    """The flights of a study. Their leak check is at the last pressure, unless they say."""
+    given = {"pressure": LAST_PRESSURE} | {name: new_data[name] for name in new_data}
+    if "temperature" not in given or (set(given) - {"temperature", "pressure", *flights}):
+        raise ValueError(
+            f"`new_data` has {listing(new_data)}. Give each flight's 'temperature' and, if it is "
+            f"not {LAST_PRESSURE} psi, its 'pressure'."
+        )
+    names = ["temperature", "pressure"]
+    values = [np.atleast_1d(numbers(given[name], f"`new_data[{name!r}]`")) for name in names]
+    if any(own.ndim > 1 for own in values) or len({len(own) for own in values} - {1}) > 1:
+        raise ValueError("'temperature' and 'pressure' must be numbers, or lists of one length.")
+    return pd.DataFrame(dict(zip(names, np.broadcast_arrays(*values), strict=True)))

@@ -66,10 +66,9 @@ class Learning:
         variables = None if self._fixes_mean(step) else self.variables(step, point)
         return Given(variables, self._known_effects(step))
 
-    def variable(self, name: str) -> Variable:
-        if not self._is_made(name):
-            return self.stored(name)
-        return self.revealed(Shown(self.graph.variables[name])).at(0)
+    def is_pointwise(self, step: Step) -> bool:
+        """Whether each point learns its own value of some Deterministic."""
+        return any(shown.own for shown in self._shown(step))
 
     def variables(self, step: Step, point: int = 0) -> list[Variable]:
         names = [name for name in self._names(step) if not self._is_made(name)]

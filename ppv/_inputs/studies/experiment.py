@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ from numpy.random import Generator
 from ppv._core.blocks import fitting, runs
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
+from ppv._inputs.studies.reweighting import Likelihood
 from ppv._inputs.studies.skeleton import independent
 from ppv._inputs.studies.spreads import spreads
 from ppv._inputs.studies.summary import Summary
@@ -27,6 +29,14 @@ class Fidelity(Enum):
     SUFFICIENT = "sufficient"
     CLOSE = "close"
     ROUGH = "rough"
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """A study at each draw: its statistics, by (draw, column), and any `likelihood` of them."""
+
+    columns: Array
+    likelihood: Likelihood | None = None
 
 
 class Experiment(ABC):
@@ -54,6 +64,11 @@ class Experiment(ABC):
     def identified(self) -> Array:
         """What endless repeats would reveal of each draw, or more: shape (draw, quantity)."""
 
+    @property
+    def expansion(self) -> tuple[Array, Array] | None:
+        """As for `Scores`, if the first summary is such and is sufficient."""
+        return None
+
     def work(self, sizes: Sequence[int]) -> int:
         """About how many outcomes must be simulated."""
         return (
@@ -70,15 +85,19 @@ class Experiment(ABC):
                 "fewer rows, or fewer draws with `coords`."
             )
 
-    def statistics(self, sizes: Sequence[int], rng: Generator, show: bool) -> dict[int, Array]:
-        """Shape (draw, statistic) for each of the rising `sizes`. A study holds the smaller."""
+    def statistics(self, sizes: Sequence[int], rng: Generator, show: bool) -> dict[int, Simulated]:
+        """The study at each of the rising `sizes`. A study holds the smaller."""
         found, totals = {}, None
         for done, size in pairwise([0, *sizes]):
             more = self._all_totals(size - done, rng, show)
             totals = more if totals is None else list(map(np.add, totals, more))
             parts = [s.finished(own, size) for s, own in zip(self.summaries, totals, strict=True)]
             columns = independent(np.hstack(parts))
-            found[size] = np.hstack([columns, spreads(columns, self.effects, self.layout)])
+            columns = np.hstack([columns, spreads(columns, self.effects, self.layout)])
+            terms = self.expansion
+            found[size] = Simulated(
+                columns, terms and Likelihood(totals[0], terms[0], size * terms[1])
+            )
         return found
 
     def _all_totals(self, repeats: int, rng: Generator, show: bool) -> list[Array]:

@@ -64,6 +64,10 @@ class Natural(Family):
     def total(self, reference: Array, linked: Array, repeats: int, rng: Generator) -> Array:
         """The sum of the scores at `reference` of so many outcomes, drawn at `linked`."""
 
+    @abstractmethod
+    def expansion(self, reference: Array, linked: Array) -> tuple[Array, Array]:
+        """a and b, where a row's log likelihood at `linked` is a · scores + b, less a constant."""
+
 
 class Normal(Natural):
     """In the mean and the log of the standard deviation."""
@@ -95,6 +99,11 @@ class Normal(Natural):
             found[:, 1] += np.square(sd) * np.exp(-2 * reference[1]) * within
         return found
 
+    def expansion(self, reference: Array, linked: Array) -> tuple[Array, Array]:
+        gap, ratio = linked[:, 0] - reference[0], np.exp(2 * (reference[1] - linked[:, 1]))
+        level = -linked[:, 1] - (ratio + np.square(gap) * np.exp(-2 * linked[:, 1])) / 2
+        return np.stack([gap * ratio, -ratio / 2], axis=1), level
+
 
 @dataclass(frozen=True)
 class Binomial(Natural):
@@ -118,6 +127,11 @@ class Binomial(Natural):
         trials = repeats * self.trials.astype(np.int64)
         return rng.binomial(trials, special.expit(linked)) - trials * special.expit(reference)
 
+    def expansion(self, reference: Array, linked: Array) -> tuple[Array, Array]:
+        gap = linked - reference
+        level = special.expit(reference) * gap - np.logaddexp(0, linked)
+        return gap, self.trials * level[:, 0]
+
 
 class Poisson(Natural):
     """In the log of the rate."""
@@ -138,6 +152,10 @@ class Poisson(Natural):
         rate = repeats * np.exp(linked)
         counts = rng.poisson(np.minimum(rate, MAX_COUNT))
         return np.where(rate < MAX_COUNT, counts, rate) - repeats * np.exp(reference)
+
+    def expansion(self, reference: Array, linked: Array) -> tuple[Array, Array]:
+        gap = linked - reference
+        return gap, (np.exp(reference) * gap - np.exp(linked))[:, 0]
 
 
 @dataclass(frozen=True)
@@ -167,6 +185,11 @@ class Categorical(Natural):
         trials = repeats * self._trials
         counts = rng.multinomial(trials, special.softmax(linked.swapaxes(-1, -2), axis=-1))
         return counts.swapaxes(-1, -2) - trials * special.softmax(reference, axis=0)
+
+    def expansion(self, reference: Array, linked: Array) -> tuple[Array, Array]:
+        gap = linked - reference
+        mean = (special.softmax(reference, axis=0) * gap).sum(axis=1)
+        return gap, self._trials * (mean - special.logsumexp(linked, axis=1))
 
     @property
     def _trials(self) -> Array:

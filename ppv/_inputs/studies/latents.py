@@ -102,7 +102,9 @@ def _inverse(precision: sparse.csr_array, cluster: Array) -> sparse.csr_array:
         )
     ordered, ends = precision[order][:, order], sizes.cumsum()
     spans = map(slice, ends - sizes, ends)
-    inverse = sparse.block_diag([np.linalg.inv(ordered[own, own].toarray()) for own in spans])
+    inverse = sparse.block_diag(
+        [sparse.coo_array(np.linalg.inv(ordered[own, own].toarray())) for own in spans]
+    )
     return sparse.csr_array(inverse)[order.argsort()][:, order.argsort()]
 
 

@@ -103,6 +103,21 @@ class Scores(Summary):
             found.append(family.total(own[0], own[1], repeats, rng))
         return joined(found) @ self._basis
 
+    def expansion(self, linked: Callable[[Array], Array], draws: int) -> tuple[Array, Array]:
+        """a and b, where a repeat's log likelihood at each draw is a · totals + b."""
+        slots, places, slopes, levels = self.slots, np.arange(draws), [], []
+        references = slots.split(self.span.mean)
+        for run in chunks(draws, len(self.span.mean)):
+            parts = []
+            for family, *own in zip(
+                slots.families, references, slots.split(linked(places[run])), strict=True
+            ):
+                assert isinstance(family, Natural)
+                parts.append(family.expansion(*own))
+            slopes.append(joined([slope for slope, _ in parts])[:, self.span.chosen])
+            levels.append(np.hstack([level for _, level in parts]).sum(axis=1))
+        return np.vstack(slopes), np.concatenate(levels)
+
     def finished(self, totals: Array, repeats: int) -> Array:
         return np.hstack([totals, *(squares(totals) / repeats for squares in self._squares)])
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial, reduce
+from operator import add
 
 import numpy as np
 from numpy.random import SeedSequence
@@ -11,12 +12,14 @@ from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable
 from ppv._core.blocks import Block, Effects
 from ppv._core.estimate import Array, Estimate
+from ppv._core.layout import Layout
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.request import Seed
 from ppv._inputs.source import DrawSource
 from ppv._inputs.steps import Step
-from ppv._inputs.studies.experiment import Experiment, Fidelity
+from ppv._inputs.studies.experiment import Experiment, Fidelity, Simulated
+from ppv._inputs.studies.reweighting import LOUD, QUIET, directions
 from ppv._inputs.studies.skeleton import independent
 from ppv._inputs.studies.study import Series, Trial, trials
 from ppv._measures.measure import Measure
@@ -25,8 +28,12 @@ from ppv._results.description import Description
 
 # The first key of a study's random numbers, which no other use of a seed has.
 STREAM = 1000
-# A study is simulated up to so many times, for less noise, while all of them take so many values.
-SIMULATIONS, AMPLE_VALUES, AMPLE_DRAWS = 4, 2**24, 2**14
+# For less noise a study is simulated up to so many times, while those take so many values and
+# draws, and all the studies together so many regressions.
+SIMULATIONS, AMPLE_VALUES, AMPLE_DRAWS, AMPLE_FITS = 4, 2**23, 2**14, 32
+MAX_REWEIGHTED_POINTS = 256
+# A regression on so few statistics misses nothing.
+FEW_STATISTICS = 2
 
 
 def seeds(everything: Sequence[Series], seed: Seed) -> dict[Series, SeedSequence]:
@@ -49,31 +56,31 @@ class Studies:
     progressbar: bool
     effects: Mapping[Series, Effects] = field(default_factory=dict)
     matters: Callable[[Series, Step], bool] | None = None
-    _kept: dict[tuple[Series, int | None], dict[int, Array]] = field(default_factory=dict)
+    _kept: dict[tuple[Series, int | None], dict[int, Simulated]] = field(default_factory=dict)
 
-    @property
-    def simulations(self) -> int:
-        work = sum(own.work(series.sizes) for series, own in self.experiments.items())
-        draws = max(own.layout.size for own in self.experiments.values())
-        sizes = max(len(series.sizes) for series in self.experiments)
-        return max(min(SIMULATIONS // sizes, AMPLE_VALUES // max(work, 1), AMPLE_DRAWS // draws), 1)
+    def simulations(self, series: Series, size: int) -> int:
+        """How often a study of this size is simulated. A larger one never is more often."""
+        experiment, fits = self.experiments[series], sum(len(s.sizes) for s in self.experiments)
+        work = experiment.work([own for own in series.sizes if own <= size])
+        limits = AMPLE_VALUES // max(work, 1), AMPLE_DRAWS // experiment.layout.size
+        return max(min(SIMULATIONS, AMPLE_FITS // fits, *limits), 1)
 
     def relevant(self, step: Step) -> list[Trial]:
         found = trials(step.members)
         return [own for own in found if self.matters is None or self.matters(own.series, step)]
 
-    def variable(self, trial: Trial, simulation: int) -> Variable:
-        """Counts too are taken as measurements, for what they tell is smooth in them."""
+    def simulated(self, trial: Trial, simulation: int) -> Simulated:
         series, key = trial.series, (trial.series, trial.repeats and simulation + 1)
         if key not in self._kept:
             experiment, stream = self.experiments[series], self.streams[series]
             if trial.repeats is None:
-                self._kept[key] = {0: independent(experiment.identified())}
+                self._kept[key] = {0: Simulated(independent(experiment.identified()))}
             else:
                 own = SeedSequence(stream.entropy, spawn_key=(*stream.spawn_key, 1, simulation))
                 rng = np.random.default_rng(own)
-                self._kept[key] = experiment.statistics(series.sizes, rng, self.progressbar)
-        return Variable((), np.ascontiguousarray(self._kept[key][trial.repeats or 0].T))
+                sizes = [n for n in series.sizes if self.simulations(series, n) > simulation]
+                self._kept[key] = experiment.statistics(sizes, rng, self.progressbar)
+        return self._kept[key][trial.repeats or 0]
 
     def described(self, description: Description) -> Description:
         notes, warnings = [], []
@@ -125,51 +132,95 @@ class Studied(DrawSource):
         reveal: Callable[[Step], Given],
         blocks: Callable[[frozenset[Effects]], Sequence[Block]],
     ) -> Ledger:
-        estimate = super().estimate
-        ledger = estimate(wanted, measure, partial(self._with_studies, reveal, 0), blocks)
-        noisy = [known for known in wanted if self._is_simulated(reveal, known)]
-        others = [
-            estimate(noisy, measure, partial(self._with_studies, reveal, simulation), blocks)
-            for simulation in range(1, self.studies.simulations if noisy else 1)
+        estimate, targets = super().estimate, cache(partial(_targets, blocks))
+
+        def simulated(sets: Sequence[Subset], simulation: int) -> Ledger:
+            own = partial(self._with_studies, reveal, targets, simulation)
+            return estimate(sets, measure, own, blocks)
+
+        counts = {known: self._simulations(reveal, known) for known in wanted}
+        more = [
+            simulated([known for known in wanted if counts[known] > number], number)
+            for number in range(1, max(counts.values(), default=1))
         ]
-        return _averaged(ledger, others, noisy)
+        return _averaged(simulated(wanted, 0), more)
+
+    def number(self, place: int) -> Array | None:
+        return None if trials(self.steps[place].members) else super().number(place)
 
     def fixing(self, step: Step) -> list[Variable]:
         """The variables in a step that fixes the mean, for when a study adds to them."""
         raise NotImplementedError
 
-    def _is_simulated(self, reveal: Callable[[Step], Given], known: Subset) -> bool:
-        step = self.steps.learned(known, self.parameters)
-        own = [trial for trial in self.studies.relevant(step) if trial.repeats]
-        return bool(own) and self._with_studies(reveal, 0, step).variables is not None
+    def _adding(self, step: Step, given: Given) -> tuple[list[Trial], Effects]:
+        """The trials that add to what the rest of a step has `given`, and the layer to use.
 
-    def _with_studies(self, reveal: Callable[[Step], Given], simulation: int, step: Step) -> Given:
-        given, own = reveal(step), self.studies.relevant(step)
+        Effects that a study sees in part are given in the moments, and the regression on its
+        statistics then averages over what it leaves open.
+        """
+        own = self.studies.relevant(step)
         seen = frozenset().union(*(self.studies.effects.get(trial.series, ()) for trial in own))
-        if not own or (given.variables is None and seen <= given.effects):
-            return given
-        # Effects that the study sees in part are given in the moments, and the regression on its
-        # statistics then averages over what it leaves open.
-        effects = given.effects if seen <= given.effects else self.effects
-        variables = self.fixing(step) if given.variables is None else given.variables
-        found = [self.studies.variable(trial, simulation) for trial in own]
-        return replace(given, variables=[*variables, *found], effects=effects)
+        if seen <= given.effects:
+            return [] if given.variables is None else own, given.effects
+        return own, self.effects
 
-
-def _averaged(ledger: Ledger, others: Sequence[Ledger], noisy: Sequence[Subset]) -> Ledger:
-    """The mean over simulations, with a doubt where most of them have it."""
-    if not others:
-        return ledger
-    everything = [ledger, *others]
-    left = {
-        known: Estimate.stack([own.left[known] for own in everything]).map(
-            lambda values: values.mean(axis=-2)
+    def _simulations(self, reveal: Callable[[Step], Given], known: Subset) -> int:
+        step = self.steps.learned(known, self.parameters)
+        own = self._adding(step, reveal(step))[0] if trials(step.members) else []
+        return min(
+            (self.studies.simulations(t.series, t.repeats) for t in own if t.repeats), default=1
         )
-        for known in noisy
-    }
-    keys = dict.fromkeys(key for own in everything for key in own.doubts if key[0] in left)
-    doubts = {
-        key: 2 * sum(own.doubts.get(key, 0) for own in everything) >= np.array(len(everything))
-        for key in keys
-    }
-    return replace(ledger, left=ledger.left | left, doubts=ledger.doubts | doubts)
+
+    def _with_studies(
+        self,
+        reveal: Callable[[Step], Given],
+        targets: Callable[[Effects], Array | None],
+        simulation: int,
+        step: Step,
+    ) -> Given:
+        given = reveal(step)
+        own, effects = self._adding(step, given)
+        if not own:
+            return given
+        variables = self.fixing(step) if given.variables is None else given.variables
+        studies = [self.studies.simulated(trial, simulation) for trial in own]
+        found = [study.columns for study in studies]
+        if not variables and len(studies) == 1:
+            found = _reweighted(studies[0], partial(targets, effects), self.layout)
+        # Counts too are taken as measurements, for what they tell is smooth in them.
+        numbers = [Variable((), np.ascontiguousarray(columns.T)) for columns in found]
+        return replace(given, variables=[*variables, *numbers], effects=effects)
+
+
+def _targets(
+    blocks: Callable[[frozenset[Effects]], Sequence[Block]], effects: Effects
+) -> Array | None:
+    own = blocks(frozenset([effects]))
+    if len(own) > 1 or own[0].width > MAX_REWEIGHTED_POINTS:
+        return None
+    return directions(own[0].read()[effects].mean)
+
+
+def _reweighted(
+    study: Simulated, targets: Callable[[], Array | None], layout: Layout
+) -> list[Array]:
+    """The target's posterior means, in place of the statistics or, if they are noisy, beside."""
+    likelihood, columns = study.likelihood, study.columns
+    if likelihood is None or columns.shape[1] <= FEW_STATISTICS:
+        return [columns]
+    if (noise := likelihood.noise(layout)) > LOUD or (values := targets()) is None:
+        return [columns]
+    means = likelihood.means(values, layout)
+    return [means] if noise < QUIET else [means, columns]
+
+
+def _averaged(ledger: Ledger, others: Sequence[Ledger]) -> Ledger:
+    """Each set's mean over the simulations that have it, with a doubt where most of them do."""
+    left, doubts = dict(ledger.left), dict(ledger.doubts)
+    for known in filter(None, others[0].left if others else ()):
+        own = [one for one in (ledger, *others) if known in one.left]
+        total = reduce(add, (one.left[known] for one in own))
+        left[known] = Estimate(total.value / len(own), total.deviations / len(own))
+        for key in dict.fromkeys(key for one in own for key in one.doubts if key[0] == known):
+            doubts[key] = 2 * sum(one.doubts.get(key, 0) for one in own) >= np.array(len(own))
+    return replace(ledger, left=left, doubts=doubts)

@@ -1,6 +1,7 @@
 """`Study`, and the steps that it becomes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
@@ -117,15 +118,16 @@ class Trial(Derived):
 
 def with_trials(steps: Steps) -> Steps:
     """Each mention of a study becomes a trial of its own."""
-    return Steps(
-        replace(
-            step,
-            members=tuple(
-                m.resolve(None, None)[0] if isinstance(m, Study) else m for m in step.members
-            ),
-        )
-        for step in steps
-    )
+    return _mapped(steps, lambda m: m.resolve(None, None)[0] if isinstance(m, Study) else m)
+
+
+def with_series(steps: Steps, change: Callable[[Series], Series]) -> Steps:
+    changed = {series: change(series) for series in series_of(steps)}
+    return _mapped(steps, lambda m: Trial(changed[m.series], m.repeats) if trials([m]) else m)
+
+
+def _mapped(steps: Steps, change: Callable[[Any], Any]) -> Steps:
+    return Steps(replace(step, members=tuple(map(change, step.members))) for step in steps)
 
 
 def trials(members: Sequence[object]) -> list[Trial]:
@@ -134,6 +136,15 @@ def trials(members: Sequence[object]) -> list[Trial]:
 
 def series_of(steps: Steps) -> list[Series]:
     return list(dict.fromkeys(trial.series for trial in trials(steps.merged().members)))
+
+
+@contextmanager
+def named_in_errors(study: Study) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In the study {study.name!r}: {error}") from error
 
 
 def whole_repeats(given: Any) -> int:

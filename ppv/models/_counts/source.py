@@ -74,6 +74,7 @@ class CountSource(DrawSource):
     ) -> None:
         reason = "does not apply to a count fit. Pass its `.idata` instead."
         request.refuse(sorted({*ABOUT_DRAWS, "model", "coords"} - {"transform"}), reason)
+        request.refuse(["options"], "needs alternatives, and a count fit predicts one count.")
         if request.form is not Form.MOMENTS:
             raise ValueError("A count has no class probabilities. Use `ppv.decompose`.")
         choice(str(request.target or "y"), "The target of a count fit", ["y"])

@@ -1,6 +1,6 @@
 """A fitted average of generalised linear models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from ppv._averages.average import ModelAverage
-from ppv._averages.members import Tabulated
+from ppv._averages.members import Tabulated, TabulatedSource
+from ppv._averages.studies import without_studies
 from ppv._core.estimate import Array
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
 from ppv._inputs.steps import Steps
+from ppv._inputs.studies.study import series_of
 from ppv._measures.measure import Form
 from ppv._results.description import Axes
 from ppv.models._checks import choice
 from ppv.models._glm.design import (
     Design,
+    Observations,
     includes,
     set_name,
 )
@@ -32,7 +35,8 @@ if TYPE_CHECKING:
 class GLMs:
     """The members of the average. `targets` names the mean and the outcome.
 
-    Bit j of a model's entry in `sets` says whether it has the j-th predictor.
+    Bit j of a model's entry in `sets` says whether it has the j-th predictor. `observations`
+    reads a study's rows, or gives the fitted ones for None.
     """
 
     engine: "GaussianModels | SampledModels"
@@ -40,6 +44,9 @@ class GLMs:
     always: int
     sets: Array
     axes: Axes
+    response: str
+    predicted: Observations
+    observations: Callable[[Any], Observations]
     targets: tuple[str, str] = ("mu", "y")
 
     def open(self, rows: Array, weights: Array, request: Request, within: Steps) -> Source:
@@ -55,7 +62,13 @@ class GLMs:
             split=True,
             block_size=self.engine.block_size,
         )
-        return table.open(rows, weights, request, within)
+        source = table.open(rows, weights, request, without_studies(within))
+        if not series_of(within):
+            return source
+        from ppv.models._glm.studies import StudiedGLMs
+
+        assert isinstance(source, TabulatedSource)
+        return StudiedGLMs(self, source, request, within)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -29,6 +29,19 @@ class Design:
     labels: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Observations:
+    """Rows at which a response is predicted or could be observed. A binomial has `trials`."""
+
+    x: Array
+    offset: Array
+    trials: Array | None
+
+    def at(self, places: Array) -> "Observations":
+        trials = None if self.trials is None else self.trials[places]
+        return Observations(self.x[places], self.offset[places], trials)
+
+
 def column(frame: pd.DataFrame, name: str, argument: str) -> pd.Series:
     if name not in frame:
         raise ValueError(f"{argument} has no column {name!r}. {suggestion(name, frame.columns)}")

@@ -1,6 +1,7 @@
 """`glm_average`: checking its arguments, and fitting every model."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ppv._results.description import Axes
 from ppv.models._checks import choice, numbers, whole_numbers
 from ppv.models._glm.average import GLMAverage, GLMs
 from ppv.models._glm.design import (
+    Observations,
     column,
     includes,
     make_design,
@@ -184,11 +186,14 @@ def glm_average(
         Estimate(engine.log_evidence.value + log_prior, engine.log_evidence.deviations),
         "by evidence",
     )
+    used = [name for name in (*always, *optional, trials, offset) if name in frame]
+    fitted = frame[list(dict.fromkeys(used))].copy()
+    read = partial(_observations, fitted, always, optional, family, trials, offset)
     result = GLMAverage(
         ("link", "variables"),
         levels,
         weights,
-        GLMs(engine, design, len(always), included, _axes(new)),
+        GLMs(engine, design, len(always), included, _axes(new), response, read(new), read),
     )
     if "efficiency" in engine.diagnostics:
         found = result.diagnostics
@@ -254,6 +259,28 @@ def _log_prior(prior: Any, levels: pd.DataFrame, sets: Array) -> Array:
     return np.bitwise_count(sets) * np.log(prior / (1 - prior))
 
 
+def _observations(
+    frame: pd.DataFrame,
+    always: Sequence[str],
+    optional: Sequence[str],
+    family: str,
+    trials: Any,
+    offset: str | None,
+    new_data: Any,
+) -> Observations:
+    new = frame if new_data is None else _frame(new_data)
+    x = make_design(frame, new, always, optional).new
+    sizes = _by_row(new, "`new_data`", 1 if trials is None else trials, whole_numbers, "`trials`")
+    offsets = _by_row(new, "`new_data`", offset or 0, numbers, "`offset`")
+    return Observations(x, offsets, sizes if family == "binomial" else None)
+
+
+def _by_row(table: pd.DataFrame, name: str, given: Any, check: Any, argument: str) -> Array:
+    """A column of the table, or one number for all its rows."""
+    values = column(table, given, name) if isinstance(given, str) else np.full(len(table), given)
+    return check(values, argument)
+
+
 def _response(
     frame: pd.DataFrame,
     new: pd.DataFrame,
@@ -266,11 +293,7 @@ def _response(
 
     def read(given: Any, check: Any, argument: str) -> list[Array]:
         tables = ((frame, "the data"), (new, "`new_data`"))
-        columns = [
-            column(t, given, name) if isinstance(given, str) else np.full(len(t), given)
-            for t, name in tables
-        ]
-        return [check(values, argument) for values in columns]
+        return [_by_row(table, name, given, check, argument) for table, name in tables]
 
     counts = whole_numbers(y, f"The response {y.name!r}")
     offsets = read(offset or 0, numbers, "`offset`")

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import Array, Estimate
 from ppv._messages import listing
 from ppv.models._glm.design import Design, includes
-from ppv.models._glm.strength import over_g
+from ppv.models._glm.strength import over_g, sample_g
 from ppv.models._glm.subsets import COLLINEAR, Subsets
 
 # Below this, 1 - R^2 is rounding error, which must not choose among models that all fit exactly.
@@ -77,6 +78,48 @@ class GaussianModels:
             Estimate.known((noise + slopes * leverage) / n + spread * (scale * fitted) ** 2),
             Estimate.known(np.broadcast_to(noise * outcome, fitted.shape)),
         )
+
+    def sample(
+        self, rows: Array, counts: Array, rng: np.random.Generator
+    ) -> tuple[Array, None, Array]:
+        """So many draws of each model's coefficients and sd, by g, then sigma, then the rest.
+
+        With s = g / (1 + g), sigma^2 is n var(y) (1 - s R^2) over a chi-square on n - 1, and the
+        slopes are normal around s times least squares, with covariance s sigma^2 (X'X)^-1.
+        """
+        x, y, n = self.design.fitted, self.y, len(self.y)
+        gram, cross, coefficients, sds = x.T @ x, x.T @ y, [], []
+        for row, count in zip(rows, counts, strict=True):
+            columns = includes(self._with_always(row), self.design.owners)
+            values, vectors = np.linalg.eigh(gram[np.ix_(columns, columns)])
+            kept, u = values > COLLINEAR * n, self.unexplained[row]
+            root = vectors[:, kept] / np.sqrt(values[kept])
+            g = (
+                sample_g(u, root.shape[1], n, count, rng)
+                if self.g is None
+                else np.full(count, self.g)
+            )
+            s = (g / (1 + g))[:, None]
+            sd = np.sqrt(n * y.var() * (1 - s * (1 - u)) / rng.chisquare(n - 1, (count, 1)))
+            effects = s * (cross[columns] @ root) + sd * s**0.5 * rng.normal(
+                size=(count, kept.sum())
+            )
+            found = np.zeros((count, 1 + len(columns)))
+            found[:, :1] = y.mean() + sd / np.sqrt(n) * rng.normal(size=(count, 1))
+            found[:, 1:][:, columns] = effects @ root.T
+            coefficients.append(found)
+            sds.append(sd[:, 0])
+        return np.vstack(coefficients), None, np.concatenate(sds)
+
+    def check_rows(self, rows: Array, x: Array) -> None:
+        """Raise unless the data determine each model's mean at these rows."""
+        if np.linalg.matrix_rank(self.design.fitted) < x.shape[1]:
+            for run in chunks(len(x), len(self.sets)):
+                fitted = self.subsets.sweep(self.sets[rows], x[run]).fitted
+                self._check_determined(rows, np.arange(len(x))[run], fitted)
+
+    def _with_always(self, row: int) -> Array:
+        return (self.sets[row] << self.always) | (2**self.always - 1)
 
     def build(self, pm: Any, row: int, columns: Array) -> Any:
         """Add one model to the current PyMC model; return its mean at the new rows."""

@@ -27,6 +27,8 @@ MIN_PER_BATCH = 2
 PILOT_PER_BATCH = 32
 ADAPTATIONS = 4
 GOOD_EFFICIENCY = 0.75
+# Proposals for each draw that is resampled from them, so that few are taken twice.
+RESAMPLED = 4
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,24 @@ class SampledModels:
             return mean, spread, mean
         trials = Estimate.known(response.new_trials[None, points])
         return trials * mean, trials * trials * spread, trials * (mean - mean * mean - spread)
+
+    def sample(self, rows: Array, counts: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """So many draws of each model's coefficients, by resampling, and the link of each draw."""
+        found = []
+        for row, count in zip(rows, counts, strict=True):
+            proposal, nu = self.proposals[row], DEGREES_OF_FREEDOM
+            size, width = RESAMPLED * count + PILOT_PER_BATCH, len(proposal.root)
+            standard = rng.normal(size=(size, width)) * np.sqrt(nu / rng.chisquare(nu, (size, 1)))
+            draws = proposal.centre + standard @ proposal.root
+            logs = self.posterior.log_density(LINKS[self.links[row]], draws)
+            logs += (nu + width) / 2 * np.log1p(np.square(standard).sum(axis=1) / nu)
+            places = (np.arange(count) + rng.random()) / count
+            picks = np.searchsorted(special.softmax(logs).cumsum(), places)
+            found.append(draws[picks.clip(max=size - 1)])
+        return np.vstack(found), np.repeat([self.links[row] for row in rows], counts)
+
+    def check_rows(self, rows: Array, x: Array) -> None:
+        """The priors are proper, so every row has a prediction."""
 
     def build(self, pm: Any, row: int, columns: Array) -> Any:
         """Add one model to the current PyMC model; return its mean at the new rows."""

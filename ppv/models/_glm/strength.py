@@ -41,6 +41,14 @@ def over_g(unexplained: Array, rank: Array, n: int, g: float | None) -> Array:
     return found
 
 
+def sample_g(unexplained: float, k: int, n: int, count: int, rng: np.random.Generator) -> Array:
+    """Draws of one model's g under the Zellner-Siow prior, from the nodes of the quadrature."""
+    nodes, logs = _grid(np.array([unexplained]), k, n)
+    logs = logs + (n - 1 - k) / 2 * np.log1p(nodes) - (n - 1) / 2 * np.log1p(nodes * unexplained)
+    weights = np.exp(logs - logs.max())
+    return rng.choice(nodes, count, p=weights / weights.sum())
+
+
 def _grid(unexplained: Array, k: int, n: int) -> tuple[Array, Array]:
     """Values of g, and the log of the prior's mass at each, for the trapezoid rule in log g.
 

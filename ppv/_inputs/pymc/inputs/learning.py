@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 from scipy import sparse
 
-from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable
 from ppv._core.blocks import Effects
 from ppv._core.estimate import Array
@@ -47,12 +46,9 @@ class InputLearning(Learning):
         self.is_settled = cache(self._is_settled)
         super().__init__(engine, steps, stored, classes)
 
-    def reveal(self, step: Step, point: int = 0) -> Given:
-        given = super().reveal(step, point)
-        if given.variables is None:
-            return given
+    def variables(self, step: Step, point: int = 0) -> list[Variable]:
         own = [self.of_lot(*pair).at(point) for pair in self._lots(step)]
-        return replace(given, variables=[*given.variables, *own])
+        return [*super().variables(step, point), *own]
 
     def known(self, step: Step) -> Known:
         found = dict(super().known(step))

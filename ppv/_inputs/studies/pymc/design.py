@@ -37,7 +37,13 @@ class Design:
     """
 
     def __init__(
-        self, study: Study, trace: Trace, model: pm.Model, group: str, sample: Draws
+        self,
+        study: Study,
+        trace: Trace,
+        model: pm.Model,
+        group: str,
+        sample: Draws,
+        in_average: bool,
     ) -> None:
         fitted, axes = recall_fit(model, trace, group)
         # What was set since the fit says where to predict, and not where to observe.
@@ -57,7 +63,8 @@ class Design:
             Outcome(replace(changes, target=name), data, parameters, form=Form.MOMENTS, joint=True)
             for name in names
         ]
-        _check(each, data, study)
+        # In an average, an entry that one model has no use for may serve another.
+        _check(each, replace(data, explicit=set()) if in_average else data, study)
         self.main = main = each[-1]
         self.outcomes = main.inform([main.model.simulated(name) for name in names])
         self.linked = [own.name for own in each if _goes_on(own)]

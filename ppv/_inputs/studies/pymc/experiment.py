@@ -4,7 +4,7 @@ Scores serve where each row has its own arguments. The log likelihood at some dr
 miss, and stands in where rows are tied. Without any likelihood, moments are what is left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +50,9 @@ class ByRow(Summary):
 
 
 class ModelExperiment(Experiment):
-    """A study of up to so many `repeats`. The statistics are chosen when they are first needed."""
+    """A study of up to so many `repeats`. `outcomes` has the shape of each."""
+
+    outcomes: Mapping[str, tuple[int, ...]]
 
     def __init__(self, process: Process, layout: Layout, repeats: int, rng: Generator) -> None:
         self.process, self.layout, self.repeats, self.rng = process, layout, repeats, rng
@@ -72,6 +74,12 @@ class ModelExperiment(Experiment):
             return [self.linear.scores.drawn(self.linear.linked(places), repeats, rng)]
         data = self.process.simulate(places, repeats, rng)
         return [summary.totals(data, repeats) for summary in self.summaries]
+
+    @cached_property
+    def expansion(self) -> tuple[Array, Array] | None:
+        if not (self.linear and self.pooled and self.linear.scores.is_sufficient):
+            return None
+        return self.linear.scores.expansion(self.linear.linked, self.layout.size)
 
     def identified(self) -> Array:
         if self.linear and not self.linear.holds:

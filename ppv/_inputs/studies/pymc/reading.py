@@ -1,7 +1,6 @@
 """From a request's studies, and a PyMC or Bambi model, to experiments."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from ppv._conditioning.variables import Variable, classify
 from ppv._inputs.pymc.engine import Engine
 from ppv._inputs.pymc.operations import random_parts
+from ppv._inputs.pymc.shapes import explaining_misfits
 from ppv._inputs.pymc.source import ModelSource
 from ppv._inputs.request import Request
 from ppv._inputs.steps import Step
@@ -19,7 +19,7 @@ from ppv._inputs.studies.pymc.process import Process
 from ppv._inputs.studies.pymc.relevance import Relevance
 from ppv._inputs.studies.pymc.sharing import Common, predicted, unseen_levels
 from ppv._inputs.studies.source import Studied, Studies, seeds
-from ppv._inputs.studies.study import Series, Study, series_of
+from ppv._inputs.studies.study import Series, Study, named_in_errors, series_of
 from ppv._inputs.traces.source import TraceSource
 from ppv._inputs.traces.trace import Trace
 from ppv._measures.measure import Form
@@ -30,15 +30,18 @@ class StudiedModel(Studied, ModelSource):
     """A prediction from the model that a study is simulated from."""
 
     def fixing(self, step: Step) -> list[Variable]:
-        prediction, known = self.prediction, self.reveal(step).effects
-        graph, names = prediction.graph, [*step.variables, *step.others]
-        if step.rest:
-            names += prediction.from_trace
-        free = [name for name in names if name in prediction.from_trace]
-        made = [n for n in names if n in graph.variables and n not in (*graph.free, *known)]
-        found = [self.learning.variable(name) for name in dict.fromkeys([*free, *made])]
-        drawn = [own for name in sorted(known) for own in predicted(self.engine, name)]
-        return found + [classify(own.reshape(len(own), -1)) for own in drawn]
+        """With every new level that is known, as all the points share these variables."""
+        known, learning = self.reveal(step).effects, self.learning
+        is_input = not known <= set(self.prediction.redrawn)
+        if self.points.width > self.classes and (is_input or learning.is_pointwise(step)):
+            raise ValueError(
+                f"In {step.name!r}, each point learns values of its own while a study observes "
+                "the new groups that are predicted. In `by`, put those groups before the others, "
+                "or select one point with `coords`."
+            )
+        names = sorted(known.intersection(self.prediction.redrawn))
+        drawn = [own for name in names for own in predicted(self.engine, name)]
+        return learning.variables(step) + [classify(own.reshape(len(own), -1)) for own in drawn]
 
 
 class StudiedTrace(Studied, TraceSource):
@@ -66,13 +69,17 @@ class Reader:
         for series, design in designs.items():
             common = Common(engine, ours, [levels[series]]) if series.rival else together
             rng = np.random.default_rng(streams[series])
-            with _named(series.study):
+            with named_in_errors(series.study):
                 self._check_linked(series, design)
                 values = design.parameters.require(design.outcomes)
-                process = Process.of(design.outcomes, values, source.layout.size)
+                with explaining_misfits(design.data.values):
+                    process = Process.of(design.outcomes, values, source.layout.size)
                 process, effects[series], notes = common.hold(process, levels[series], rng)
                 own = ModelExperiment(process, source.layout, series.sizes[-1], rng)
             own.notes = [*notes, *self._notes(design)]
+            own.outcomes = dict(
+                zip(design.names, map(process.shape, process.outcomes), strict=True)
+            )
             own.check_size(series.study.name, series.sizes)
             experiments[series] = own
         if engine:
@@ -94,7 +101,7 @@ class Reader:
 
     def _design(self, study: Study) -> Design:
         model = self.model
-        with _named(study):
+        with named_in_errors(study):
             if self.is_bambi:
                 from ppv._inputs.bambi import translate
 
@@ -107,7 +114,8 @@ class Reader:
                 )
                 model, asked = translate(model, asked, self.trace, self.attrs)
                 study = replace(study, new_data=None, new=asked.new)
-            return Design(study, self.trace, model, self._group, self.source.sample)
+            in_average = bool(self.source.request.factors)
+            return Design(study, self.trace, model, self._group, self.source.sample, in_average)
 
     def _identifies(self, name: str, label: Hashable) -> bool:
         """With Bambi, a fitted label in `new` is just some group with that one's rows."""
@@ -150,12 +158,3 @@ class Reader:
             changed["weighted"] = term.is_weighted
             found += [f"Its outcomes are not {how}." for how, is_so in changed.items() if is_so]
         return found
-
-
-@contextmanager
-def _named(study: Study) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"In the study {study.name!r}: {error}") from error
