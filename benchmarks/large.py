@@ -44,7 +44,7 @@ def measure(source: str, workers: int) -> None:
         few = request | {"new_data": {"days": np.linspace(0, 9, 5000), "s": 0}}
         ppv.decompose(data, **few, progressbar=False)
     else:
-        data, request = xr.open_zarr(source, consolidated=False), {"target": "y", "by": ["a", "u"]}
+        data, request = xr.open_zarr(source, consolidated=False), {"target": "y", "by": ["a", "b"]}
         ppv.decompose(data.isel(obs=slice(5000)), **request, progressbar=False)
     wall, own, theirs = time.perf_counter(), time.process_time(), remote()
     ppv.decompose(data, **request, progressbar=False)

@@ -75,12 +75,12 @@ def check_given_away(
     whole = target.mean
     if target.group and len(target.variables) == 1:
         whole = trace.find(target.variables[0], [target.group], "The target")[0]
-    blocks = stored_blocks(Target(target.name, whole, None, target.parameters), sample, show)
-    first = _finite(blocks[0].read())
+    outcomes = Target(target.name, whole, None, target.parameters)
+    first = _finite(outcomes.blocks(sample)[0].read())
     if _has_no_noise(first):
         return
 
-    search = partial(_search, values=values)
+    blocks, search = stored_blocks(outcomes, sample, show), partial(_search, values=values)
     width = max(block.width for block in blocks)
     searched = [own for [own] in by_block(blocks, search, width, show, "Checking `...`")]
     summaries = _summaries([summary for _, summary in searched], first)

@@ -46,7 +46,7 @@ class StoredBlock(Block):
 
     def read(self) -> Layers:
         arrays = [
-            array if spool is None else spool.read(self.place, array)
+            _loaded(array) if spool is None else spool.read(self.place, array)
             for array, spool in zip(self.block.target.arrays, self.spools, strict=True)
         ]
         return _with_arrays(self.block, arrays).read()
@@ -116,7 +116,7 @@ class Spool:
         return file, pieces
 
     def _cut(self, chunk: tuple[slice, ...]) -> Iterator[tuple[int, tuple[slice, ...], Array]]:
-        values = self.array.variable[chunk].values
+        values = _loaded(self.array[chunk]).values
         for place, box in enumerate(self.boxes):
             shared = [
                 (max(a.start, b.start), min(a.stop, b.stop))
@@ -124,6 +124,12 @@ class Spool:
             ]
             if all(start < stop for start, stop in shared):
                 yield place, _within(shared, box), values[_within(shared, chunk)]
+
+
+def _loaded(array: xr.DataArray) -> xr.DataArray:
+    """A plain read stays in this thread, as each of dask's would hold on to the memory it used."""
+    is_plain = array.chunks is not None and "preferred_chunks" in array.encoding
+    return array.compute(scheduler="synchronous") if is_plain else array
 
 
 def _chunks(array: xr.DataArray) -> list[list[slice]]:

@@ -97,7 +97,9 @@ class Target:
         return [], {"group": self.group} if self.group else {}
 
     def blocks(self, sample: Draws) -> Sequence[Block]:
-        return [self.block(sample, box) for box in sample.boxes(self.axes(sample).sizes)]
+        # Reading a stored block holds several copies of it, so blocks are cut by their bytes.
+        each = max(sum(a.dtype.itemsize for a in self.arrays if sample.point_dims(a)) // 4, 1)
+        return [self.block(sample, box) for box in sample.boxes(self.axes(sample).sizes, each)]
 
     def block(self, sample: Draws, box: Mapping[Hashable, slice]) -> "TraceBlock":
         spread = None if self.spread is None else sample.cut(self.spread, box)
