@@ -75,7 +75,10 @@ def _with_model(
     if is_bambi(model) and not is_among_draws:
         from ppv._inputs.bambi import translate
 
-        model, request = translate(model, request, whole, attrs)
+        model, translated = translate(model, request, whole, attrs)
+        # The rebuilt model has no priors, and so lacks a target such as the groups' sd.
+        is_among_draws = has_studies and _is_among_draws(whole, replace(request, model=model))
+        request = request if is_among_draws else translated
     source: ModelSource | TraceSource
     if has_studies:
         from ppv._inputs.studies.pymc.reading import Reader, StudiedModel, StudiedTrace

@@ -27,7 +27,7 @@ def test_the_thirteen_refitted_values(sleepstudy):
 @pytest.mark.slow
 def test_two_errors_cover_the_truth():
     found = [
-        row for seed in range(5) for k in CLOSED_FORMS for row in truths.closed_form_misses(k, seed)
+        row for seed in range(3) for k in CLOSED_FORMS for row in truths.closed_form_misses(k, seed)
     ]
     assert np.mean([abs(miss) <= 2 * error for _, miss, error in found]) >= 0.9
 

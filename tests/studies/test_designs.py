@@ -91,6 +91,7 @@ def test_sufficient_statistics_give_no_bound_and_others_say_so(sites):
     assert "lower bound" not in repr(plain) and "lower bound" in " ".join(grouped.notes)
 
 
+@pytest.mark.slow
 def test_a_simulator_without_a_density_warns_and_gives_a_bound(rng):
     def simulate(mu, rng=None, size=None):
         return rng.normal(mu, 1, size)
@@ -159,3 +160,31 @@ def test_bambi_agrees_with_the_refits_of_sleepstudy():
         at = pd.DataFrame({"Days": [9], "Subject": [subject]})
         plan = ppv.plan(fit, model=model, new_data=at, studies=studies, repeats=1, **QUIET)
         assert_close(plan.fraction, plan.fraction_mcse, truth, 0.04)
+    # As many people again about halve the variance of their sd.
+    plan = ppv.plan(fit, "Days|Subject_sigma", model=model, studies=studies, repeats=1, **QUIET)
+    assert 0.45 < plan.fraction.sel(study="people") < 0.7
+
+
+@pytest.mark.slow
+def test_a_count_fit_says_how_to_study_it(rng):
+    y = rng.poisson(np.exp(rng.normal(1, 0.5, 100)))
+    fit = ppv.models.rep(y)
+    with pytest.raises(ValueError, match=r"rep_model\(y\)"):
+        ppv.plan(fit)
+    asked = {"model": ppv.models.rep_model(y), "new": "obs", "coords": {"obs": [0]}}
+    plan = ppv.plan(fit.idata, "y", studies=ppv.Study(new="obs"), repeats=1, **asked, **QUIET)
+    # The study's units are not the predicted one, so as many again halve the parameters' term.
+    assert_close(plan.fraction, plan.fraction_mcse, 0.5, 0.02)
+
+
+def test_inputs_and_parameters_are_known_beside_a_study_of_the_predicted_group(rng):
+    with pm.Model(coords={"site": ["a"], "obs": [0]}) as model:
+        x, where = pm.Data("x", [0.0], dims="obs"), pm.Data("where", [0], dims="obs")
+        mean = pm.Normal("mu") + pm.Normal("u", dims="site")[where] + x
+        pm.Normal("y", mean, observed=[0.0], dims="obs")
+    fit = trace(mu=rng.normal(size=4000), u=(["site"], rng.normal(size=(4000, 1))))
+    there = {"site": ["b"], "where": [0]}
+    by = [..., "x", ppv.Study(there | {"x": [0.0]}, new="site"), "site"]
+    new_data = there | {"x": pm.Normal.dist(0, 2)}
+    result = ppv.decompose(fit, "y", by, model=model, new="site", new_data=new_data, **QUIET)
+    assert_term(result, "study", 0.5, 0.05)

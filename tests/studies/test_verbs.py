@@ -50,12 +50,14 @@ def test_shapley_and_scope(line):
     assert_term(orders["there", "again"], "again", both - other, 0.01)
 
 
+@pytest.mark.slow
 def test_assess(line):
     studies = [ppv.Study(repeats=20), ppv.Study({"x": [[0, 0, 1e-3]]}, name="faint")]
     table = ppv.assess(line.trace, by=studies, **line.asked, **QUIET)
     assert table["verdict"].to_dict() == {"study": "keep", "faint": "drop"}
 
 
+@pytest.mark.slow
 def test_several_points_their_contrast_and_their_covariance(line):
     asked = line.asked | {"new_data": {"x": ROWS}, "by": ppv.Study()} | QUIET
     truths = [line.removed(line.x, at=at) for at in (*ROWS, ROWS[0] - ROWS[1])]
@@ -79,6 +81,14 @@ def test_an_uncertain_input(line):
     asked = line.asked | {"new_data": {"x": pm.Normal.dist(line.at[None], 0.3)}}
     result = ppv.decompose(line.trace, by=[ppv.Study(), ..., "x"], **asked, **QUIET)
     assert_term(result, "study", line.removed(line.x), 0.01)
+
+
+def test_a_transform_applies_to_the_target_alone(line):
+    """E[exp Y | study] is lognormal, and the variance of its log is what the study removes."""
+    result = ppv.decompose(line.trace, by=ppv.Study(), transform=np.exp, **line.asked, **QUIET)
+    mean = np.exp(line.at @ line.mean + (1 + line.at @ line.covariance @ line.at) / 2)
+    truth = mean**2 * np.expm1(line.removed(line.x))
+    assert_term(result, "study", truth, truth / 10)
 
 
 def test_entropy(rng):

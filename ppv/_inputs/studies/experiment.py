@@ -44,7 +44,7 @@ class Experiment(ABC):
 
     A repeat has `width` outcomes. It is `pooled` if many repeats cost no more than one. `effects`
     holds the draws of each vector of parameters, with shape (draw, level, ...). `cost` is that of
-    an outcome, beside one that NumPy draws.
+    drawing an outcome, beside one that NumPy draws, and `effort` that of its statistics.
     """
 
     layout: Layout
@@ -52,9 +52,10 @@ class Experiment(ABC):
     summaries: Sequence[Summary]
     fidelity: Fidelity
     pooled = False
-    cost = 1
+    cost = effort = 1
     effects: Sequence[Array] = ()
     notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     @abstractmethod
     def totals(self, places: Array, repeats: int, rng: Generator) -> list[Array]:

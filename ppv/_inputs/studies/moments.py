@@ -44,7 +44,8 @@ def _flat(data: Data) -> Array:
 
 
 def _features(values: Array, centre: Array, scale: Array) -> Array:
-    """The outcome, a bounded version for heavy tails, a measure of spread, and any atom."""
+    """The outcome, a bounded version for heavy tails, a spread, any atom, and a serial product."""
     standard = (values - centre) / scale
     tame = np.arcsinh(standard)
-    return np.hstack([standard, np.tanh(standard), np.square(tame), values == 0])
+    lagged = tame * np.roll(tame, 1, axis=1)
+    return np.hstack([standard, np.tanh(standard), np.square(tame), values == 0, lagged])

@@ -62,7 +62,10 @@ class Studies:
         """How often a study of this size is simulated. A larger one never is more often."""
         experiment, fits = self.experiments[series], sum(len(s.sizes) for s in self.experiments)
         work = experiment.work([own for own in series.sizes if own <= size])
-        limits = AMPLE_VALUES // max(work, 1), AMPLE_DRAWS // experiment.layout.size
+        limits = (
+            AMPLE_VALUES // max(work * experiment.effort, 1),
+            AMPLE_DRAWS // experiment.layout.size,
+        )
         return max(min(SIMULATIONS, AMPLE_FITS // fits, *limits), 1)
 
     def relevant(self, step: Step) -> list[Trial]:
@@ -83,7 +86,7 @@ class Studies:
         return self._kept[key][trial.repeats or 0]
 
     def described(self, description: Description) -> Description:
-        notes, warnings = [], []
+        notes, warnings = [], list[str]()
 
         def named(fidelity: Fidelity) -> list[str]:
             pairs = self.experiments.items()
@@ -94,6 +97,7 @@ class Studies:
             size = "" if series.rival else f"{study.repeats} × "
             what = f"{study.name!r} is {size}{study.design}, simulated at each draw."
             notes.append(" ".join([what, *experiment.notes]))
+            warnings += experiment.warnings
         if close := named(Fidelity.CLOSE):
             notes.append(
                 f"The statistics of {listing(close)} may lose a little information, so what that "
@@ -102,9 +106,9 @@ class Studies:
         if rough := named(Fidelity.ROUGH):
             warnings.append(
                 f"What {listing(rough)} removes is only a lower bound, and may be far more: ppv "
-                "cannot follow its likelihood, and used a few summaries of the outcomes. Give the "
-                "model a log density, with continuous new effects and no more than 1,000 "
-                "parameters in the study; or simulate it yourself, and pass its statistics in `by`."
+                "used a few summaries of its outcomes, as it must for a simulator, an observed "
+                "time series, discrete new effects or more than 1,000 parameters. For more, sum "
+                "discrete effects out; or simulate it yourself, and pass its statistics in `by`."
             )
         bounds = {"lower_bounds": "\n".join(close + rough)} if close or rough else {}
         return replace(

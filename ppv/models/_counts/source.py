@@ -14,6 +14,7 @@ from ppv._core.orders import Subset
 from ppv._inputs.request import ABOUT_DRAWS, Request
 from ppv._inputs.source import DrawSource
 from ppv._inputs.steps import Step
+from ppv._inputs.studies.study import series_of, with_trials
 from ppv._measures.measure import Form, Measure
 from ppv._results.description import Axes, Description
 from ppv.models._checks import choice
@@ -79,6 +80,12 @@ class CountSource(DrawSource):
             raise ValueError("A count has no class probabilities. Use `ppv.decompose`.")
         choice(str(request.target or "y"), "The target of a count fit", ["y"])
         self.request, self.steps = request, request.steps(STEPS)
+        if series_of(with_trials(self.steps)):
+            raise ValueError(
+                "A study is simulated from a PyMC model. Pass the fit's `.idata`, with "
+                "`model=ppv.models.fep_model(y)`; or `rep_model(y)`, with new='obs' in both the "
+                "call and the study. A DP mixture has no such model."
+            )
         self.steps.require_among(STEPS, "A step for a count fit")
         self.rates, self.mixing, self.layout, self.seed = rates, mixing, layout, seed
         self.outcomes = self._outcomes

@@ -32,8 +32,8 @@ FEW_PARAMETERS, MAX_ADDED = 12, 6
 MAX_ANCHORED, MAX_POSITIONED = 100, 3
 POSITIONS = 128
 PILOT_REPEATS = 16
-# The cost of a call for one data set, in outcomes that NumPy draws.
-ONE_CALL = 1000
+# The cost of a call for one data set, and of a density, in outcomes that NumPy draws.
+ONE_CALL, DENSITY = 1000, 2
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,10 @@ class ModelExperiment(Experiment):
             self.linear = Linear(process, layout.weights, repeats, rng)
         self.summaries, self.fidelity = self._choose()
         linear = self.linear
+        passes = sum(len(own.places) for own in self.summaries if isinstance(own, Anchors))
+        if linear and not linear.slots.are_natural:
+            passes += 1 + linear.slots.edges[-1] // self.width
+        self.effort = 1 + DENSITY * passes
         self.pooled = bool(
             linear and linear.slots.are_natural and not linear.sources and len(self.summaries) == 1
         )

@@ -63,7 +63,7 @@ class Reader:
         everything = series_of(source.steps)
         designs = {series: self._design(series.study) for series in everything}
         levels = {s: unseen_levels(own.main, self._identifies) for s, own in designs.items()}
-        ours = unseen_levels(engine.prediction, self._identifies) if engine else {}
+        ours = unseen_levels(engine.prediction, self._identifies, True) if engine else {}
         together = Common(engine, ours, list(levels.values()))
         streams, experiments, effects = seeds(everything, source.request.random_seed), {}, {}
         for series, design in designs.items():
@@ -76,7 +76,11 @@ class Reader:
                     process = Process.of(design.outcomes, values, source.layout.size)
                 process, effects[series], notes = common.hold(process, levels[series], rng)
                 own = ModelExperiment(process, source.layout, series.sizes[-1], rng)
-            own.notes = [*notes, *self._notes(design)]
+            if design.graph.potentials:
+                notes.append(
+                    f"It has nothing for the potentials {listing(design.graph.potentials)}."
+                )
+            own.notes, own.warnings = notes, self._warnings(series.study)
             own.outcomes = dict(
                 zip(design.names, map(process.shape, process.outcomes), strict=True)
             )
@@ -149,12 +153,15 @@ class Reader:
                 "`new_data` and leave `repeats` at 1."
             )
 
-    def _notes(self, design: Design) -> Sequence[str]:
-        found = []
-        if design.graph.potentials:
-            found.append(f"It has nothing for the potentials {listing(design.graph.potentials)}.")
-        if self.is_bambi and (term := self.model.response_term):
-            changed = {"censored": term.is_censored, "truncated": term.is_truncated}
-            changed["weighted"] = term.is_weighted
-            found += [f"Its outcomes are not {how}." for how, is_so in changed.items() if is_so]
-        return found
+    def _warnings(self, study: Study) -> Sequence[str]:
+        """Bambi's data say how each fitted row ended, and not how long a new one is followed."""
+        term = self.model.response_term if self.is_bambi else None
+        kinds = [
+            k for k in ("censored", "truncated", "weighted") if getattr(term, f"is_{k}", False)
+        ]
+        return [
+            f"The outcomes of {study.name!r} are not {kind}, as the fitted ones are, so it may "
+            "remove more than a real study would. Write the model in PyMC, with the limits or "
+            "weights in `pm.Data`."
+            for kind in kinds
+        ]

@@ -46,8 +46,10 @@ class Unseen:
     located: dict[str, Array] | None
 
 
-def unseen_levels(prediction: Prediction, identifies: Identifies) -> dict[str, list[Unseen]]:
-    """For each variable that is drawn anew."""
+def unseen_levels(
+    prediction: Prediction, identifies: Identifies, is_target: bool = False
+) -> dict[str, list[Unseen]]:
+    """For each variable that is drawn anew. A study's have no labels but those in its data."""
     graph, axes, extension = prediction.graph, prediction.model.axes, prediction.model.extension
     found: dict[str, list[Unseen]] = {}
     for name in prediction.changes.new & set(graph.free):
@@ -62,7 +64,8 @@ def unseen_levels(prediction: Prediction, identifies: Identifies) -> dict[str, l
             if tied and not change.stepwise:
                 given = {n: v for n, v in extension.data.values.items() if n in axes.data_on(axis)}
                 located = {own: _at_unseen(values, change) for own, values in given.items()}
-            labels = {k: v for k, v in _labels(prediction, name, change) if identifies(name, k)}
+            pairs = _labels(prediction, name, change) if is_target or change.labelled else []
+            labels = {label: number for label, number in pairs if identifies(name, label)}
             own = Unseen(change.name, place, change.unseen_count, labels, tied, located)
             found.setdefault(name, []).append(own)
     return found
