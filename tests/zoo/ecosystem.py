@@ -44,37 +44,6 @@ def marginalised_occupancy_in_new_regions():
     return Case(model, made_up(model), predict, new="region", new_data=data)
 
 
-def local_level(later):
-    """A state space model, and its case. The likelihood is of each week given the ones before."""
-    from pymc_extras.statespace import structural
-
-    parts = structural.LevelTrend(order=1, innovations_order=1, name="level")
-    space = (parts + structural.MeasurementError("noise")).build(verbose=False)
-    with pm.Model(coords=space.coords) as model:
-        pm.Deterministic("P0", pt.eye(1), dims=space.param_dims["P0"])
-        pm.Normal("initial_level", dims=space.param_dims["initial_level"])
-        pm.HalfNormal("sigma_level", dims=space.param_dims["sigma_level"])
-        pm.HalfNormal("sigma_noise")
-        space.build_statespace_graph(pd.DataFrame({"y": Y.cumsum()}, WEEKS[:12]))
-
-    def predict(p):
-        level, doubt, means, variances = p.initial_level, np.ones_like(p.sigma_noise), [], []
-        for week in range(12 + later):
-            means.append(level)
-            variances.append(doubt + p.sigma_noise**2)
-            gain = doubt / variances[-1] * (week < 12)
-            level = level + gain * (Y[: week + 1].sum() - level)
-            doubt = doubt * (1 - gain) + p.sigma_level**2
-        return np.hstack(means)[:, -later:], np.hstack(variances)[:, -later:]
-
-    data = {"time": WEEKS[12 : 12 + later]} if later else None
-    return space, Case(model, made_up(model, 400), predict, "obs", new_data=data)
-
-
-def state_space_at_the_fitted_dates():
-    return local_level(0)[1]
-
-
 def sampled_trees(cores):
     """Trees split at fitted points, so a new point has the value of the next fitted one."""
     from pymc_bart import BART

@@ -6,14 +6,14 @@ import pytest
 
 import ppv
 from tests.helpers import assert_terms
-from tests.zoo import ecosystem
-from tests.zoo.runner import ERRORS, check, made_up, parameters, truth
+from tests.zoo import ecosystem, statespace
+from tests.zoo.runner import check, made_up, parameters
 
 for package in ("pymc_extras", "pymc_bart", "pymc_marketing"):
     pytest.importorskip(package)
 
 
-@pytest.mark.parametrize("build", parameters(ecosystem))
+@pytest.mark.parametrize("build", parameters(ecosystem, statespace))
 def test_mean_and_terms_match_forward_simulation(build):
     check(build())
 
@@ -30,26 +30,6 @@ def test_trees_of_chains_that_ran_in_turn():
         (first["sigma"].values ** 2).mean(),
     )
     assert_terms(case.run(), dict(zip(["parameters", "residual"], variances, strict=True)))
-
-
-@pytest.mark.slow
-def test_a_state_space_forecast_is_decomposed_from_its_own_draws():
-    space, case = ecosystem.local_level(later=3)
-    with pytest.raises(ValueError, match="simulate it, and decompose those draws without `model`"):
-        case.run()
-    case.trace["posterior"] = pm.compute_deterministics(
-        case.trace["posterior"].to_dataset(),
-        model=case.model,
-        extend_dataset=True,
-        progressbar=False,
-    )
-    options = {"random_seed": 1, "progressbar": False, "compile_kwargs": {"mode": "FAST_COMPILE"}}
-    forecast = space.forecast(case.trace, periods=3, **options)
-    outcomes = forecast["forecast_observed"].squeeze("observed_state", drop=True)
-    result = ppv.decompose(case.trace, outcomes, by=[...])
-    mean, terms = (values.mean(axis=0) for values in truth(case))
-    assert np.all(abs(result.mean - mean) <= ERRORS * np.sqrt(result.total / outcomes[..., 0].size))
-    assert np.all(abs(result.variance - terms) <= ERRORS * result.mcse)
 
 
 def test_what_is_marginalised_for_all_rows_at_once_is_recovered():

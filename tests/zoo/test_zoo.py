@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from tests.zoo import fields, groups, inputs, outcomes, series
+from tests.zoo import fields, groups, inputs, outcomes, recursions, series
 from tests.zoo.runner import ERRORS, Noise, check, parameters, simulate
 
 
-@pytest.mark.parametrize("build", parameters(groups, series, fields, inputs, outcomes))
+@pytest.mark.parametrize("build", parameters(groups, series, recursions, fields, inputs, outcomes))
 def test_mean_and_terms_match_forward_simulation(build):
     check(build())
 

@@ -3,7 +3,6 @@
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._core.estimate import Array
 from ppv._inputs.pymc.links import stale
 from ppv._inputs.pymc.new_data import NewData
 from ppv._inputs.pymc.operations import (
@@ -20,8 +19,6 @@ from ppv._inputs.pymc.prediction import Prediction
 from ppv._inputs.pymc.shapes import out_of_range
 from ppv._inputs.pymc.trees import is_tree_sum
 from ppv._messages import listing
-
-MORE_STEPS = "For more, write the series as `pm.AR`, and give it later labels."
 
 
 def check_indices(prediction: Prediction) -> None:
@@ -69,14 +66,9 @@ def check_own_lags(prediction: Prediction, data: NewData) -> None:
     """A placeholder for the outcome must not stand in for its own earlier values."""
     graph, extension = prediction.graph, prediction.model.extension
     used = value_ancestors(prediction.moments[0], prediction.values)
-    for name, stand_in in extension.stand_ins.items():
-        if _moves_with(prediction, stand_in, graph.variables[name].get_value(borrow=True)):
-            raise ValueError(
-                f"The model predicts from the values of {name!r}, and its new ones are NaN. Give "
-                f"those that are known, or ask for one step ahead. {MORE_STEPS}"
-            )
     for name, tensor in extension.given.items():
-        if tensor not in used or name not in graph.data or not _is_dummy(prediction, name):
+        is_used = tensor in used or name in extension.read_directly
+        if not is_used or name not in graph.data or not _is_dummy(prediction, name):
             continue
         new, old = data.values[name], graph.variables[name].get_value(borrow=True)
         is_repeat = new.ndim and len(new) > 1 and (new[-1] == new[-2]).all()
@@ -84,19 +76,8 @@ def check_own_lags(prediction: Prediction, data: NewData) -> None:
         if is_repeat and is_unlikely and not _is_unchanged(prediction, name, data):
             raise ValueError(
                 f"The model predicts from earlier values of {name!r}, and its new ones look like "
-                "placeholders, which would be taken as known. Ask for one step ahead. " + MORE_STEPS
+                "placeholders, which would be taken as known. Make them NaN, or leave them out."
             )
-
-
-def _moves_with(prediction: Prediction, stand_in: Tensor, fitted: Array) -> bool:
-    """Whether the moments change with the values of a placeholder."""
-    held, found = stand_in.get_value(), []
-    for value in (np.nanmax(fitted), 10 * np.nanmax(np.abs(fitted)) + 1, held):
-        stand_in.set_value(np.full_like(held, value))
-        found.append([a.copy() for a in prediction.parameters.evaluate(prediction.moments)])
-    return not all(
-        np.array_equal(a, b) for own in found for a, b in zip(own, found[-1], strict=True)
-    )
 
 
 def check_new(prediction: Prediction) -> None:
@@ -195,11 +176,11 @@ def check_used(prediction: Prediction, data: NewData) -> None:
     upstream, by_value = set(ancestors([target])), value_ancestors(target)
     # The predictors of a variable that is held come with it.
     companions = set(ancestors([graph.variables[name] for name in model.held]))
-    idle = []
+    idle, gaps = [], model.extension.gaps
     for name in sorted(data.explicit):
         if name in data.values:
             given, own = model.extension.given.get(name), graph.variables[name]
-            if given in used and np.isnan(np.sum(data.values[name])):
+            if given in used and name not in gaps and np.isnan(np.sum(data.values[name])):
                 raise ValueError(
                     f"`new_data[{name!r}]` has missing values. Fill them, or drop those rows."
                 )

@@ -10,11 +10,16 @@ from pytensor.graph import Constant, ancestors
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.evaluation import vectorised
-from ppv._inputs.pymc.operations import Tensor, is_distribution, kind, operation, take
+from ppv._inputs.pymc.operations import Tensor, is_distribution, kind, looped_place, operation, take
 from ppv._inputs.pymc.rewriting import free_length, generator, standard_normal, with_size
 
 PROCESSES = {"RandomWalkRV", "AutoRegressiveRV"}
 GAUSSIAN = {"MvNormalRV", "MvStudentTRV"}
+
+
+def time_place(rv: Tensor) -> int | None:
+    """The axis along which a process steps. None for any other variable."""
+    return rv.ndim - rv.owner.op.ndim_supp if kind(rv) in PROCESSES else looped_place(rv)
 
 
 def series(rv: Tensor, batch: Sequence[Any], count: int, history: Tensor | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from ppv._inputs.pymc.operations import (
     is_distribution,
     kind,
     lookups,
+    looped_place,
     operation,
     random_parts,
     uncopied,
@@ -21,7 +22,7 @@ IMPROPER = ("FlatRV", "HalfFlatRV", "ICARRV")
 def is_independent(axes: AxisMap, rv: Tensor, place: int) -> bool:
     """Whether the elements of `rv` along one of its axes are independent, given its parents."""
     if is_distribution(rv):
-        return place < rv.ndim - rv.owner.op.ndim_supp
+        return place < rv.ndim - rv.owner.op.ndim_supp and place != looped_place(rv)
     axis = axes.of(rv)[place]
     if axis is None:
         return True

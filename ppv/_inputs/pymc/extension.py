@@ -19,6 +19,7 @@ from ppv._inputs.pymc.axes import Axis
 from ppv._inputs.pymc.changes import Changes
 from ppv._inputs.pymc.conditionals import is_diagonal
 from ppv._inputs.pymc.freezing import Freezing
+from ppv._inputs.pymc.gaps import find_gaps
 from ppv._inputs.pymc.graph import shared_like
 from ppv._inputs.pymc.indices import Indices
 from ppv._inputs.pymc.links import Links, RevisionError
@@ -65,6 +66,9 @@ class Extension:
             # An outcome that is all NaN is a placeholder, which says nothing.
             if not (isinstance(value, np.ndarray) and np.isnan(value).all())
         }
+        self.read_directly: set[str] = set()
+        self.gaps = find_gaps(axes, changes, data)
+        self.given |= {name: own.tensor for name, own in self.gaps.items() if name in self.given}
         self.numbering = Numbering(changes, data, parameters, self.given)
         anchors = Anchors(axes, changes, self.given).tensors(self.numbering.by_number)
         self.statistics = Statistics(
@@ -76,7 +80,6 @@ class Extension:
         }
         free = {self.graph.variables[name]: self.graph.variables[name] for name in self.graph.free}
         self._as_fitted = Rewriter(free | observed)
-        self.stand_ins: dict[str, Tensor] = {}
         self._done: dict[tuple[object, ...], Tensor] = {}
         self._touched = cache(self._find_touched)
         self.links, self.indices, self.freezing = Links(self), Indices(self), Freezing(self)
@@ -234,19 +237,11 @@ class Extension:
         uniform = [p for p in changed if name is None and (values == values.take([0], p)).all()]
         old = None if new is tensor else partial(self.fitted, tensor)
         found = self.stitched(tensor, view, old, None if new is None else lambda: new, uniform)
-        if found is None and name is not None and new is None and name in self.data.values:
-            found = self.stitched(tensor, view, old, partial(self._stand_in, name))
+        if found is None and name in self.gaps:
+            found = self.stitched(tensor, view, old, lambda: self.gaps[name].tensor)
         if found is None:
             raise ValueError(self._lacking(tensor, view))
         return found
-
-    def _stand_in(self, name: str) -> Tensor:
-        """Any values for a placeholder that the graph reads, as a lag does before it drops them."""
-        if name not in self.stand_ins:
-            data = self.graph.variables[name]
-            low = np.nanmin(data.get_value(borrow=True))
-            self.stand_ins[name] = shared_like(data, np.full(self.data.values[name].shape, low))
-        return self.stand_ins[name]
 
     def _lacking(self, tensor: Tensor, view: View) -> str:
         name, changed = self.graph.names.get(tensor), self.changed(tensor).values()
@@ -259,7 +254,7 @@ class Extension:
                 f"{change.name!r}, and a new one cannot borrow those. Make the array a `pm.Data`, "
                 "and give its new values in `new_data`; the trace needs no refit."
             )
-        if name in self.data.values:
+        if name in self.data.values or name in self.gaps:
             return (
                 f"The model links the new levels of {change.name!r} to the fitted ones, so it "
                 f"needs {name!r} for all of them, with none skipped. Give it so, and give "

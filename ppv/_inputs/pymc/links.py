@@ -73,12 +73,13 @@ class Links:
             if change.unseen_count and change.is_numbered_in_order:
                 # With every level asked for, the comparison below would pass any operation.
                 self.check_continues(tensor, view, axis)
-            # Most likely it acts row by row, in a way that the graph does not show.
-            try:
-                if self.extension.agree(by_row := plain(), continued):
-                    return by_row
-            except (ValueError, IndexError, AssertionError):
-                pass
+            # Most likely it acts row by row, in a way that the graph does not show. Values that
+            # only stand in for others could agree by chance.
+            stand_ins = {*self.extension.gaps, *(self.extension.data.inputs if continues else ())}
+            if stand_ins.isdisjoint(self.extension.data_behind([tensor])):
+                with suppress(ValueError, IndexError, AssertionError):
+                    if self.extension.agree(by_row := plain(), continued):
+                        return by_row
         if change.objection and not is_matrix:
             raise ValueError(change.objection)
         if change.unseen_count:

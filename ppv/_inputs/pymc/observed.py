@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pytensor.tensor as pt
 
+from ppv._inputs.pymc import statespace
 from ppv._inputs.pymc.axes import Axis
 from ppv._inputs.pymc.conditionals import (
     GAUSSIAN,
-    PROCESSES,
     has_nugget,
+    time_place,
 )
 from ppv._inputs.pymc.exchangeability import is_independent
 from ppv._inputs.pymc.operations import (
@@ -73,6 +74,10 @@ class Observed:
                 "it, but the trace has no draws of it. Add them with `pymc_extras."
                 "recover_marginals`, and pass the model as it was before `marginalize`."
             )
+        if name in self.graph.observations:
+            found = statespace.predicted(self.extension, name)
+            if found is not None:
+                return self.model.claimed(found, owner)
         linked = {
             place: pair
             for place, pair in self.extension.changed(rv).items()
@@ -101,7 +106,7 @@ class Observed:
         else:
             conditions = bool(change.unseen_count) or (
                 rv.ndim == 1
-                and kind(rv) not in PROCESSES
+                and time_place(rv) is None
                 and change.labelled
                 and not change.is_positional
             )
@@ -111,11 +116,13 @@ class Observed:
             if rv.ndim == 1:
                 self.model.replicated.add(name)
             return self._replica(rv)
-        if any(c.unseen_count for c in others) or kind(rv) not in GAUSSIAN | PROCESSES:
+        if any(c.unseen_count for c in others) or not (
+            kind(rv) in GAUSSIAN or place == time_place(rv)
+        ):
             raise ValueError(
                 f"The likelihood of {name!r} links its rows along {change.name!r}, and ppv can "
                 "condition new rows on the fitted ones only for a multivariate normal or Student "
-                "distribution, a random walk or an autoregression, in fitted groups or in new "
+                "distribution, or a process in time, in fitted groups or in new "
                 "ones. Add the forecast to the model as a variable of its own, and name that as "
                 "the target; or simulate it, and decompose those draws without `model`."
             )

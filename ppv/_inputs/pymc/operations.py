@@ -198,10 +198,34 @@ def _distribution_keys(rv: Tensor) -> Known:
     if kind(rv) == "TruncatedRV" and not any(op.base_rv_op.ndims_params):
         axes = list(range(rv.ndim))
         return dict.fromkeys(range(2, len(node.inputs)), axes), axes, ()
+    if not op.ndim_supp and looped_place(rv) is not None:
+        # Its signature takes every parameter for a number that broadcasts, even a vector of lags.
+        return {}, [None] * rv.ndim, ()
     if op.signature is None or op.signature.count("->(") != 1 or op.default_output is None:
         return {}, [None] * rv.ndim, ()
     places = [node.inputs.index(value) for value in op.dist_params(node)]
     return _core_keys(rv, op.signature, places)
+
+
+def looped_place(rv: Tensor) -> int | None:
+    """The axis of a distribution that holds the steps of a scan inside it, if one does."""
+    op = rv.owner.op
+    inner = op.fgraph.toposort() if is_distribution(rv) and hasattr(op, "fgraph") else []
+    steps: dict[Tensor, set[int]] = {}
+    for tensor in (t for node in inner for t in node.outputs if is_array(t) and t.ndim):
+        if operation(tensor) == "Scan" and not tensor.owner.op.info.as_while:
+            steps[tensor] = {0}
+        elif any(steps.get(value) for value in value_inputs(tensor)):
+            keys = signature(tensor)
+            pairs = zip(tensor.owner.inputs, keys.inputs, strict=True)
+            found = {own[place] for value, own in pairs for place in steps.get(value, ())}
+            found = {key if key in keys.output else None for key in found}
+            steps[tensor] = {
+                place
+                for place, key in enumerate(keys.output)
+                if key in found and not tensor.type.broadcastable[place]
+            }
+    return min(steps.get(op.fgraph.outputs[rv.index], ()), default=None) if steps else None
 
 
 def indexed_axes(tensor: Tensor, first: int = 1) -> list[tuple[int, Any]]:

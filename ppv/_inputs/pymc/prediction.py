@@ -1,6 +1,7 @@
 """What a target is made of: its moments, the parameters behind them, and what is drawn anew."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from ppv._core.estimate import Array
 from ppv._inputs.pymc import likelihood
 from ppv._inputs.pymc.changes import Changes, is_forecast
 from ppv._inputs.pymc.families import Pair
+from ppv._inputs.pymc.feedback import Feedback
 from ppv._inputs.pymc.graph import Graph
 from ppv._inputs.pymc.inputs.placing import Inputs
 from ppv._inputs.pymc.measurements import Measurement, posterior
@@ -62,7 +64,9 @@ class Prediction:
         outcome = self.model.simulated(self.name) if is_outcome else self.model.value(target)
         self.measured: list[str] = []
         posteriors = self._posteriors(outcome)
-        self.inform = Rewriter(posteriors)
+        is_marginal = is_outcome and not joint and self.name not in changes.new
+        self._fill = Feedback(self.model).rewriter(outcome, is_marginal)
+        self._update = Rewriter(posteriors)
         self.inputs = Inputs(data.inputs, self.model.extension.given, parameters)
         self.inputs.check_placeable(posteriors.values())
         [self.outcome] = self.inputs(self.inform([outcome]))
@@ -101,6 +105,10 @@ class Prediction:
         if self.transform and not self.transform.of_contrast:
             return applied(self.outcome, self.transform)
         return pt.cast(self.outcome, "float64"), pt.zeros((1,) * self.outcome.ndim)
+
+    def inform(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """With the outcome's own earlier draws, and with what the measurements say."""
+        return self._update(self._fill(tensors))
 
     def value(self, tensor: Tensor) -> Tensor:
         """Any tensor of the model, as it is in this prediction."""

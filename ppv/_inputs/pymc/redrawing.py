@@ -14,6 +14,7 @@ from ppv._inputs.pymc.conditionals import (
     PROCESSES,
     gaussian_conditional,
     series,
+    time_place,
 )
 from ppv._inputs.pymc.exchangeability import check_prior, is_independent
 from ppv._inputs.pymc.extension import Extension
@@ -30,6 +31,7 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.pieces import Piece, assemble
+from ppv._inputs.pymc.recursions import Recursion
 from ppv._inputs.pymc.rewriting import generator, remade, unchecked, with_size
 from ppv._inputs.pymc.shapes import declared_shape
 from ppv._inputs.pymc.spans import Change, Span, View
@@ -41,7 +43,8 @@ class Redrawing:
     """Each part that is drawn gets a generator named after the variable that it belongs to.
 
     Afterwards `kept` names the variables whose fitted levels were used, `held` the observed ones
-    that stand at their data, and `replicated` those drawn without regard to their observations.
+    that stand at their data, `replicated` those drawn without regard to their observations, and
+    `fed_back` those whose draws are the data of later rows.
     """
 
     def __init__(self, changes: Changes, data: NewData, parameters: Parameters) -> None:
@@ -58,6 +61,7 @@ class Redrawing:
         self.outcomes: list[str] = []
         self.held: set[str] = set()
         self.replicated: set[str] = set()
+        self.fed_back: list[str] = []
         self.trees = parameters.trees
         self.observed = Observed(self)
         self.block, self.simulated = cache(self._block), cache(self.observed.simulated)
@@ -137,7 +141,19 @@ class Redrawing:
         change = self.changes.by_axis[axis]
         if change.objection:
             raise ValueError(change.objection)
-        return self.drawn(rv, {**view, axis: change.unseen}, history)
+        if kind(rv) in PROCESSES:
+            return self.drawn(rv, {**view, axis: change.unseen}, history)
+        inputs = self.extension.inputs(rv, {**view, axis: change.joined})
+        recursion, name = Recursion.of(unchecked(rv, inputs)), self.graph.names[rv]
+        found = recursion and recursion.after(history, change.unseen_count, self.extension.evaluate)
+        if found is None:
+            raise ValueError(
+                f"{name!r} is made by a scan, which ppv can go on with only if the fitted values "
+                "fix all its states, and its sequences are `pm.Data` with the dimension "
+                f"{change.name!r}. Write it so, or add the forecast to the model as a variable of "
+                "its own, and name that as the target."
+            )
+        return found
 
     def conditional(
         self, rv: Tensor, view: View, axis: Axis, known: Tensor, past: View, both: Span
@@ -228,16 +244,16 @@ class Redrawing:
         view = {**self.asked, **{own: other.kept for own, other in changed.values()}}
         for own, other in (changed[before] for before in order[: order.index(place)]):
             view[own] = other.joined
-            if other.objection and kind(rv) in PROCESSES:
+            if other.objection and time_place(rv) is not None:
                 raise ValueError(other.objection)
         unseen = {**view, axis: change.unseen}
         is_undrawn = name in self.changes.undrawn and not change.labelled
         is_replica = is_undrawn or (change.repeated and kind(rv) in GAUSSIAN)
         if is_independent(self.axes, rv, place) or (
-            is_replica and kind(rv) in GAUSSIAN | PROCESSES
+            is_replica and (kind(rv) in GAUSSIAN or time_place(rv) is not None)
         ):
             return self.claimed(self.drawn(rv, unseen), name)
-        if kind(rv) in PROCESSES and place == rv.ndim - rv.owner.op.ndim_supp:
+        if place == time_place(rv):
             return self.claimed(self.future(rv, view, axis, self._levels(name, view)), name)
         if kind(rv) in GAUSSIAN:
             known = self._levels(name, view)

@@ -123,6 +123,7 @@ def notes(prediction: Prediction) -> tuple[list[str], dict[str, str]]:
         "Held at the values given": sorted(model.held - prediction.inputs.given.keys()),
         "Taken as measurements of the new levels": prediction.measured,
         "Drawn as a replicate, without regard to the observed values": sorted(model.replicated),
+        "Simulated row by row, each from those before it": model.fed_back,
         "Set since the fit, and taken as new data": list(prediction.parameters.fitted.since),
     }
     return found + [

@@ -13,7 +13,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.type import RandomType
 
-from ppv._inputs.pymc.operations import Tensor, generators, is_distribution, kind
+from ppv._inputs.pymc.operations import Tensor, generators, is_array, is_distribution, kind
 
 type Rule = Callable[[Apply], Sequence[Tensor] | None]
 
@@ -30,6 +30,10 @@ class Rewriter:
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         for node in list(toposort(tensors, blockers=self.done)):
             new = remade(node, [self.done.get(value, value) for value in node.inputs])
+            for old, output in zip(node.outputs, new.outputs, strict=False):
+                # The matrices of a state space model are known by their names.
+                if new is not node and output.name is None:
+                    output.name = old.name if is_array(old) else None
             outputs = self.rule(new) if self.rule else None
             if outputs is None:
                 self.done |= {output: output for output in new.outputs if new is not node}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ppv._inputs.pymc.axes import Axis, AxisMap
-from ppv._inputs.pymc.conditionals import PROCESSES
+from ppv._inputs.pymc.conditionals import time_place
 from ppv._inputs.pymc.operations import (
     Tensor,
     is_distribution,
@@ -15,7 +15,15 @@ from ppv._inputs.pymc.operations import (
 )
 
 # Along these, a level follows the one before it. Along those, the order does not matter.
-SEQUENCES = {"CumOp", "Scan", "Convolve1d", "ARange", *PROCESSES}
+SEQUENCES = {
+    "CumOp",
+    "Scan",
+    "Convolve1d",
+    "ARange",
+    "Process",
+    "KalmanFilterRV",
+    "StationaryVARRV",
+}
 MATRICES = {"Dot", "Cholesky", "Solve", "SolveTriangular", "CholeskySolve", "MatrixInverse"}
 
 
@@ -29,12 +37,17 @@ class Ties:
         if tensor.owner is None:
             return set()
         if is_distribution(tensor):
-            return set(self.axes.of(tensor)[tensor.ndim - tensor.owner.op.ndim_supp :]) - {None}
+            places = {
+                *range(tensor.ndim - tensor.owner.op.ndim_supp, tensor.ndim),
+                time_place(tensor),
+            }
+            return {own for p, own in enumerate(self.axes.of(tensor)) if p in places} - {None}
         return self.axes.links(tensor)
 
     def along(self, axis: Axis) -> set[str]:
         """The operations that tie the levels of this axis together."""
-        found = {operation(uncopied(t)) for t in self.tensors if axis in self.links(t)}
+        tying = [uncopied(t) for t in self.tensors if axis in self.links(t)]
+        found = {operation(t) if time_place(t) is None else "Process" for t in tying}
         stepwise = [t for t in self.tensors if operation(t) in SEQUENCES and not is_distribution(t)]
         found |= {
             operation(t) for t in stepwise if axis in self.axes.spans(t) - set(self.axes.of(t))

@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
+from pymc.pytensorf import collect_default_updates
 from scipy import special, stats
 
 import ppv
@@ -416,16 +418,40 @@ def test_measurement_of_several_new_levels(fit):
 
 def test_likelihood_that_cannot_be_continued(fit):
     with pm.Model(coords={"t": range(3)}) as model:
-        b, last = pm.Normal("b"), np.array([0.0, 1, 2])
-        pm.GARCH11("y", pt.exp(b), 0.1, 0.2, 1.0, observed=last, dims="t")
+        b = pm.Normal("b")
+        pm.ZeroSumNormal("y", pt.exp(b), observed=[-1.0, 0, 1], dims="t")
     with refused("Add the forecast to the model"):
         ppv.decompose(fit, model=model, new_data={"t": [3]})
     with model:
-        variance = 1.0
-        for value in last:
-            variance = pt.exp(b) + 0.1 * value**2 + 0.2 * variance
-        pm.Normal("next", 0, pt.sqrt(variance))
-    check(ppv.decompose(fit, "next", model=model), 0, 0, 1.24 * np.exp(fit.b).mean() + 0.428)
+        pm.Normal("next", 0, pt.exp(b))
+    check(ppv.decompose(fit, "next", model=model), 0, 0, np.exp(2 * fit.b).mean())
+
+
+@pytest.mark.parametrize("fault", ["hidden state", "plain sequence"])
+def test_scan_that_cannot_be_continued(fit, fault):
+    def model(fault):
+        def series(x, b, size):
+            def step(x, last, b):
+                state = pm.Normal.dist(b * last + x)
+                value = pm.Normal.dist(state) if fault == "hidden state" else state
+                return [state, value], collect_default_updates([value])
+
+            return pytensor.scan(step, [x], [pt.zeros(()), None], [b])[0][1]
+
+        with pm.Model(coords={"t": range(3)}) as found:
+            x = np.ones(3) if fault == "plain sequence" else pm.Data("x", np.ones(3), dims="t")
+            pm.CustomDist("y", x, pm.Normal("b"), dist=series, observed=[1.0, 2, 3], dims="t")
+        return found
+
+    asked = {"t": [3], "x": [5.0]}
+    with refused("fitted values fix all its states, and its sequences are `pm.Data`"):
+        ppv.decompose(fit, model=model(fault), new_data={"t": [3]} if "plain" in fault else asked)
+    check(
+        ppv.decompose(fit, model=model(""), new_data=asked),
+        3 * fit.b.mean() + 5,
+        9 * fit.b.var(),
+        1,
+    )
 
 
 def test_table_with_other_labels(rng):
@@ -546,20 +572,45 @@ def test_group_means_for_fitted_and_for_unseen_groups(fit):
     check(result, -3 * fit.b.mean(), 9 * fit.b.var(), 4, 1)
 
 
-def test_placeholders_for_an_outcome_that_is_its_own_lag(fit):
-    series = np.array([1.0, 2, 3])
+def own_lag(observed=lambda seen: seen, stored=lambda series: series):
     with pm.Model(coords={"t": range(3)}) as model:
-        seen = pm.Data("seen", series, dims="t")
+        seen = observed(pm.Data("seen", stored(np.array([1.0, 2, 3])), dims="t"))
         lagged = pt.concatenate([[0], seen[:-1]])
         pm.Normal("y", pm.Normal("b") * lagged, 1, observed=seen, dims="t")
-    with refused("Ask for one step ahead.*`pm.AR`"):
-        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": 0})
-    result = ppv.decompose(fit, model=model, new_data={"t": [3], "seen": 0})
-    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
-    with pm.Model(coords={"t": range(3)}) as model:
-        pm.AR("y", [pm.Normal("b")], init_dist=pm.Normal.dist(), observed=series, dims="t")
-    result = ppv.decompose(fit, model=model, new_data={"t": [4]})
-    check(result, 3 * (fit.b**2).mean(), 9 * (fit.b**2).var(), 1 + (fit.b**2).mean())
+    return model
+
+
+def check_two_steps(result, b):
+    check(result, 3 * (b**2).mean(), 9 * (b**2).var(), 1 + (b**2).mean())
+
+
+@pytest.mark.parametrize("mended", [{}, {"seen": [np.nan] * 2}])
+def test_placeholders_for_an_outcome_that_is_its_own_lag(fit, mended):
+    ask = {"model": own_lag(), "coords": {"t": 4}}
+    with refused("Make them NaN, or leave them out"):
+        ppv.decompose(fit, new_data={"t": [3, 4], "seen": 0}, **ask)
+    check_two_steps(ppv.decompose(fit, new_data={"t": [3, 4]} | mended, **ask), fit.b)
+
+
+def test_own_lag_at_skipped_dates_or_too_many(fit):
+    with refused("Give every label from the last fitted one on"):
+        ppv.decompose(fit, model=own_lag(), new_data={"t": [4]})
+    with refused("the limit is 120. Ask for fewer steps"):
+        ppv.decompose(fit, model=own_lag(), new_data={"t": range(3, 200)})
+    asked = {"t": [3, 4]}
+    check_two_steps(ppv.decompose(fit, model=own_lag(), new_data=asked, coords={"t": 4}), fit.b)
+
+
+def test_own_lag_of_data_that_are_transformed_before_they_are_observed(fit):
+    model = own_lag(pt.log, np.exp)
+    with refused("Give them, or ask for one step ahead. For more, let the `pm.Data` hold just"):
+        ppv.decompose(fit, model=model, new_data={"t": [3, 4]})
+    check(
+        ppv.decompose(fit, model=model, new_data={"t": [3]}), 3 * fit.b.mean(), 9 * fit.b.var(), 1
+    )
+    result = ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": np.exp([7, 0])})
+    lags = np.array([3, 7])
+    check(result, lags * float(fit.b.mean()), lags**2 * float(fit.b.var()), 1)
 
 
 def test_curve_that_is_scaled_by_its_own_peak(fit):
@@ -573,22 +624,6 @@ def test_curve_that_is_scaled_by_its_own_peak(fit):
         pm.Normal("next", pt.exp(b * pm.Data("later", [2.0])) / curve.max(), 1)
     mean = np.exp(2 * fit.b) / np.maximum(1, np.exp(fit.b))
     check(ppv.decompose(fit, "next", model=model), mean.mean(), mean.var(), 1)
-
-
-def test_missing_values_of_an_outcome_that_is_its_own_lag(fit):
-    with pm.Model(coords={"t": range(3)}) as model:
-        seen = pm.Data("seen", [1.0, 2, 3], dims="t")
-        lagged = pt.concatenate([[0], seen[:-1]])
-        pm.Normal("y", pm.Normal("b") * lagged, 1, observed=seen, dims="t")
-    with refused("are NaN. Give those that are known, or ask for one step ahead"):
-        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [np.nan] * 2})
-    with refused("Fill them"):
-        ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [np.nan, 5]})
-    result = ppv.decompose(fit, model=model, new_data={"t": [3], "seen": [np.nan]})
-    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
-    result = ppv.decompose(fit, model=model, new_data={"t": [3, 4], "seen": [7, 0]})
-    lags = np.array([3, 7])
-    check(result, lags * float(fit.b.mean()), lags**2 * float(fit.b.var()), 1)
 
 
 def test_size_that_does_not_come_from_the_data(fit):

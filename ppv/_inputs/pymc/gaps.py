@@ -1,0 +1,80 @@
+"""The data of an outcome that the model also predicts from, where they are not known yet."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pytensor.graph import ancestors
+
+from ppv._core.estimate import Array
+from ppv._inputs.pymc.axes import Axis, AxisMap
+from ppv._inputs.pymc.changes import Changes
+from ppv._inputs.pymc.graph import shared_like
+from ppv._inputs.pymc.new_data import NewData
+from ppv._inputs.pymc.operations import Tensor, is_array, is_distribution, value_inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Gaps:
+    """New `values` of some `data`, with NaN in the gaps."""
+
+    data: Tensor
+    values: Array
+
+    @property
+    def mask(self) -> Array:
+        return np.isnan(self.values)
+
+    @cached_property
+    def trials(self) -> tuple[float, float, float]:
+        """Values that the gaps might hold: the extremes of the fit, and one far beyond."""
+        fitted = self.data.get_value(borrow=True)
+        return np.nanmin(fitted), np.nanmax(fitted), 2 * np.nanmax(np.abs(fitted)) + 1
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        """What stands in the graph until the gaps are filled, or shown not to matter."""
+        return self.filled(self.trials[0])
+
+    def filled(self, values: Array | float) -> Tensor:
+        return shared_like(self.data, np.where(self.mask, values, self.values))
+
+
+def find_gaps(axes: AxisMap, changes: Changes, data: NewData) -> dict[str, Gaps]:
+    """Data that are left out or all NaN keep their fitted values, and have gaps after those."""
+    found = {}
+    for name in _fed_back(axes):
+        variable = axes.graph.variables[name]
+        values = data.values.get(name)
+        if values is None or np.isnan(values).all():
+            values = variable.get_value(borrow=True).astype(float)
+            for place, axis in enumerate(axes.of(variable)):
+                if (change := changes.by_axis.get(axis)) and not change.repeated:
+                    values = np.insert(values, change.fitted, np.nan, place)
+                    values = values.take(change.places.clip(max=change.fitted), place)
+        if np.isnan(values).any() and name not in data.inputs:
+            found[name] = Gaps(variable, values)
+    return found
+
+
+def shifted_axes(axes: AxisMap, data: Tensor) -> set[Axis]:
+    """The axes along which the likelihood sets some `data` beside other rows, as a lag does."""
+    behind, made = set(ancestors(axes.graph.evidence)), {data}
+    found = set[Axis]()
+    for tensor in axes.tensors:
+        if tensor in behind and not made.isdisjoint(value_inputs(tensor)):
+            made.add(tensor)
+            if not is_distribution(tensor):
+                found |= axes.stepped(tensor) | axes.links(tensor) | axes.shifted(tensor)
+    return found
+
+
+def _fed_back(axes: AxisMap) -> list[str]:
+    """The data that some variable observes, and that the model also shifts."""
+    graph = axes.graph
+    observed = set(ancestors(graph.observations.values()))
+    return [
+        name
+        for name in graph.data
+        if is_array(data := graph.variables[name]) and data in observed and shifted_axes(axes, data)
+    ]
