@@ -8,6 +8,7 @@ from importlib import import_module
 
 SECTIONS = [
     "traces",
+    "ranking",
     "startup",
     "reading",
     "pymc_model",

@@ -40,3 +40,17 @@ def sleepstudy() -> tuple[xr.DataTree, object]:
     posterior = posterior.assign_coords(chain=range(4), draw=range(1000))
     posterior = posterior.assign(abs(posterior[["tau_a", "tau_b"]]))
     return xr.DataTree.from_dict({"posterior": posterior}), build()
+
+
+def decision(draws: int = 10_000) -> xr.Dataset:
+    """The `benefit` of two treatments at five prices of health, from 14 parameters `p`."""
+    p = np.random.default_rng(0).normal(size=(draws, 14))
+    risk = 1 / (1 + np.exp(0.4 * p[:, :1] + [0, 1] * (1 + 0.5 * p[:, 1:2])))
+    harm = 0.3 * np.exp(0.1 * p[:, 2:8].sum(1, keepdims=True))
+    cost = 2000 * risk * np.exp(0.1 * p[:, 8:13].sum(1, keepdims=True)) + [0, 1900]
+    prices = np.linspace(10_000, 50_000, 5)
+    benefit = -(risk * harm)[..., None] * prices - cost[..., None]
+    return xr.Dataset(
+        {"p": (["draw", "parameter"], p), "benefit": (["draw", "option", "price"], benefit)},
+        {"price": prices, "option": ["usual", "new"]},
+    )

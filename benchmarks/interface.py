@@ -37,6 +37,18 @@ CALLS = {
     "`scope` and its summary": (TRACE, "ppv.scope(d, 'y', ['a', 'b', 'u']).summary()"),
     "`shapley`": (TRACE, "ppv.shapley(d, 'y', ['a', 'b', 'u'])"),
     "`assess`": (TRACE, "ppv.assess(d, 'y', ['a', 'b'])"),
+    "`rank`": (
+        "d = inputs.trace(width=1 if small else 45).squeeze('point')",
+        "ppv.rank(d, 'y')",
+    ),
+    "`shapley`, `each` of 12 or 30": (
+        "d = inputs.trace(width=12 if small else 30)",
+        "ppv.shapley(d, 'y', [ppv.each('element')])",
+    ),
+    "`decompose_value`": (
+        "d = inputs.decision(1000 if small else 100_000)",
+        "ppv.decompose_value(d, 'benefit', ['p[1]', ...], options='option')",
+    ),
     "`decompose_entropy`": (
         TRACE + "; p = 1 / (1 + np.exp(d.y))",
         "ppv.decompose_entropy(d, probs=p, by=['a', 'u'])",
@@ -51,6 +63,10 @@ CALLS = {
         "r.to_netcdf(p), ppv.Decomposition.from_netcdf(p)",
     ),
     "`interval`": (RESULT, "r.interval()"),
+    "`interval`, with `model=`": (
+        MODEL + "; r = ppv.decompose(d, model=model, new_data=new, new='subject')",
+        "r.interval()",
+    ),
     "`compare`": (RESULT, "ppv.compare(dict(a=r, b=r), d.y[0, 0])"),
     "`average` of 6 fits": (
         TRACE,
