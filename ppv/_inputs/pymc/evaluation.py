@@ -12,6 +12,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, FunctionGraph, Op, ancestors, rewrite_graph, vectorize_graph
 from pytensor.scan.op import Scan
 
@@ -125,6 +126,9 @@ def _use_numpy(node: Apply) -> list[Tensor] | None:
     function = VECTORISED.get(type(getattr(node.op, "scalar_op", None)))
     if function is not None:
         return [vectorised(function, dtype=node.outputs[0].dtype)(*node.inputs)]
+    if isinstance(node.op, ViewOp):
+        # Every Deterministic is one, and it would be called once for each draw and node.
+        return list(node.inputs)
     if Loop.can_run(node):
         return Loop(node.op).outputs(node)
     # Such a graph would be compiled when first run, which takes seconds.

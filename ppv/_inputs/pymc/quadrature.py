@@ -25,7 +25,6 @@ MAX_HERMITE, REFERENCE_RANGE, FINE_RANGE = 64, (-13.03, 13.0), (-8.02, 8.0)
 # Errors relative to the total: the one aimed at, and the worst that the last order may have.
 TOLERANCE, LAST_TOLERANCE = 1e-4, 3e-3
 MAX_NODES = 5000
-MAX_DIMENSIONS = 10
 PILOT_DRAWS = 12
 
 # Gives the means and the variances at some nodes of one dimension, with shape (draw, node, point).
@@ -82,6 +81,7 @@ class Quadrature(Integral):
     """
 
     orders: list[int]
+    max_dimensions = 10
 
     def __init__(self, basis: Noises, groups: Groups | None, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -89,7 +89,7 @@ class Quadrature(Integral):
 
     def plan(self) -> bool:
         """Choose the rule on a few draws, and on the parameters' extremes. False if none fits."""
-        if self.dimensions > MAX_DIMENSIONS:
+        if self.dimensions > self.max_dimensions:
             return False
         flat = [values.reshape(self.draws, -1) for values in self.values.values()]
         extremes = [np.abs(values).max(axis=1, initial=0).argmax() for values in flat]
@@ -105,13 +105,16 @@ class Quadrature(Integral):
                     order = self._order(place, pilot, FINE_ORDERS)
                     order *= order <= most
                 self.orders.append(order)
-                if not 0 < prod(self.orders) <= MAX_NODES:
+                if not 0 < self._count() <= MAX_NODES:
                     return False
         except (OutOfRangeError, UndefinedError):
             # Perhaps only at nodes so far out that no simulation gets there.
             return False
-        self.nodes = prod(self.orders)
+        self.nodes = self._count()
         return True
+
+    def _count(self) -> int:
+        return prod(self.orders)
 
     def _solver(self, block: Points, wanted: frozenset[Effects]) -> Callable[[slice], Found]:
         if self.groups is None:

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from numpy.random import SeedSequence
 from pytensor.graph.traversal import toposort
 
+from ppv._inputs.pymc.additive import Additive, is_additive
 from ppv._inputs.pymc.affine import Affine, TransformedNormal
 from ppv._inputs.pymc.collapsed import Collapsed, Link, at_elements
 from ppv._inputs.pymc.dependence import Dependence, Shape, shape_in
@@ -75,7 +76,10 @@ class Shortcuts:
         if len(self.noises.owners) > 1 and (collapsed := self._collapsed()):
             return collapsed if collapsed.plan() else None
         basis, groups = (self.noises, None) if is_late else self._basis(None)
-        quadrature = Quadrature(basis, groups, *self._arguments(tensors, points, evaluator))
+        is_sum = len(basis.owners) > 2 and not is_late
+        is_sum = is_sum and is_additive(tensors, randomness.given, randomness.dependence)
+        rule = Additive if is_sum else Quadrature
+        quadrature = rule(basis, groups, *self._arguments(tensors, points, evaluator))
         return quadrature if quadrature.plan() else None
 
     def _is_affine(self, moments: Sequence[Tensor]) -> bool:

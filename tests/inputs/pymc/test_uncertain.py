@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import special, stats
 
 import ppv
+from ppv._inputs.pymc import quadrature
 from tests.helpers import N, assert_terms, trace
 from tests.zoo import uncertain
 from tests.zoo.runner import check, parameters
@@ -359,3 +360,39 @@ def test_new_group_waits_for_the_input_that_it_is_drawn_around():
 @pytest.mark.parametrize("build", parameters(uncertain))
 def test_terms_match_forward_simulation(build):
     check(build())
+
+
+@pytest.mark.parametrize("contrast", [None, "sum"])
+def test_a_sum_of_many_curves_is_integrated(contrast):
+    """The mean of the Poisson outcome, and so its variance, is a sum of lognormals."""
+    size, weeks, width = (
+        RNG.uniform(1, 2, (N, 12)),
+        1 if contrast is None else 2,
+        np.linspace(0.1, 0.5, 12),
+    )
+    with pm.Model(coords={"week": range(2), "channel": range(12)}) as model:
+        spend = pm.Data("spend", np.ones((2, 12)), dims=("week", "channel"))
+        media = (pm.HalfNormal("size", dims="channel") * pt.sqrt(spend)).sum(axis=1)
+        rate = media + pt.exp(pm.Data("x", np.zeros(2), dims="week"))
+        pm.Poisson("y", rate, observed=[1, 1], dims="week")
+    future = {
+        "spend": pm.LogNormal.dist(0, 2 * width, shape=(2, 12)),
+        "x": pm.Normal.dist(0, 0.6, shape=2),
+    }
+    result = ppv.decompose(
+        trace(size=(["channel"], size)),
+        model=model,
+        new_data=future,
+        contrast=contrast,
+        random_seed=1,
+    )
+    means, spreads = np.exp(width**2 / 2), np.exp(width**2) * np.expm1(width**2)
+    expected = [
+        weeks * np.var(size @ means),
+        np.mean(size**2 @ spreads),
+        np.exp(0.36) * np.expm1(0.36),
+        np.mean(size @ means) + np.exp(0.18),
+    ]
+    found = result.variance.values.reshape(4, -1)[:, 0] / weeks
+    np.testing.assert_allclose(found, expected, atol=13 * quadrature.TOLERANCE * sum(expected))
+    assert set(result.summary()["method"]) == {"quadrature"}
