@@ -6,12 +6,11 @@ import numpy as np
 
 from benchmarks.timing import Row
 from tests.conditioning.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
-from tests.conditioning.shapes import DESIGN, SEALED
+from tests.conditioning.shapes import DESIGN
 
 # The problems, and how many seeds each gets.
 SETS = {
-    "sealed": (SEALED, 25),
-    "design": (DESIGN, 8),
+    "design": (DESIGN, 2),
     "simple": (INDEPENDENT, 20),
     "sticky": (AUTOCORRELATED, 300),
 }

@@ -16,6 +16,22 @@ def trace(points: int = 1, draws: int = 4000, groups: int = 8, width: int = 20) 
     return data
 
 
+def glm_trace(link: str, rows: int = 1000) -> xr.DataTree:
+    """20 coefficients `b` and a scale `s`; the mean `mu`, and a normal, count or binary `y`."""
+    rng, dims = np.random.default_rng(0), ("chain", "draw")
+    b = 0.2 * rng.normal(size=20) + 0.1 * rng.normal(size=(4, 1000, 20))
+    s, eta = np.exp(0.05 * rng.normal(size=(4, 1000))), b @ rng.normal(size=(20, rows))
+    if link == "identity":
+        y = rng.normal(mu := eta, s[..., None])
+    elif link == "log":
+        y = rng.poisson(mu := np.exp(eta))
+    else:
+        y = rng.binomial(1, mu := 1 / (1 + np.exp(-eta)))
+    posterior = xr.Dataset({"b": ((*dims, "coefficient"), b), "s": (dims, s)})
+    predictive = xr.Dataset({"mu": ((*dims, "row"), mu), "y": ((*dims, "row"), y)})
+    return xr.DataTree.from_dict({"posterior": posterior, "posterior_predictive": predictive})
+
+
 def regression(rows: int, predictors: int) -> tuple[pd.DataFrame, list[str]]:
     """Three predictors matter, less and less. `y` is Gaussian and `hit` is binary."""
     rng, names = np.random.default_rng(0), [f"x{k}" for k in range(predictors)]

@@ -26,16 +26,32 @@ def with_groupby(data: xr.Dataset) -> list[xr.DataArray]:
     return [explained[0], explained[1] - explained[0], y.var("sample") - explained[1]]
 
 
+def glm_row(link: str, target: str) -> Row:
+    data = inputs.glm_trace(link)
+    design = np.c_[np.ones(4000), data["posterior"]["b"].values.reshape(4000, -1)]
+    values = data["posterior_predictive"][target].values.reshape(4000, -1).astype(float)
+    return versus(
+        f"A GLM's `{target}` at 1,000 rows, 20 coefficients, {link} link",
+        best(lambda: ppv.decompose(data, target, by=["b", ...], progressbar=False), 2),
+        "25 calls of `np.linalg.lstsq`",
+        25 * best(lambda: np.linalg.lstsq(design, values)),
+    )
+
+
 def rows() -> Iterator[Row]:
-    data = inputs.trace(points=10_000)
+    for link in ("identity", "log", "logit"):
+        yield from (glm_row(link, target) for target in ("y", "mu"))
+
+    data = inputs.trace(points=7000, draws=6000)
     ours = best(lambda: ppv.decompose(data, "y", by=["a", "b"]))
     yield versus(
-        "Two factors, 4,000 draws by 10,000 points",
+        "Two factors, 6,000 draws by 7,000 points",
         ours,
         "xarray groupby",
         best(lambda: with_groupby(data), 3),
     )
 
+    data = inputs.trace(points=2000)
     with tempfile.TemporaryDirectory() as folder:
         columns = [data[name].values.reshape(4000, -1)[:, :10] for name in "uvy"]
         np.savetxt(path := Path(folder, "draws.csv"), np.hstack(columns), delimiter=",")

@@ -6,13 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from ppv._conditioning.features import Features
-from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array
+from ppv._core.estimate import BATCHES_PER_FOLD, FOLDS, Array
 from ppv._core.layout import Layout
-
-# Fewer distinct values than one in this many draws are levels of a factor, and not copies.
-MAX_COPIES = 20
-# Copies in other batches that are rarer than this hide next to nothing.
-RARE = 0.03
+from ppv._core.repeats import copies
 
 
 class Copies:
@@ -28,16 +24,10 @@ class Copies:
         mixing = np.random.default_rng(0).normal(size=len(features.columns))
         pairs = zip(mixing, features.numbers, strict=False)
         keys = sum((weight * row for weight, row in pairs), features.joint.astype(float))
-        _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-        # A value that very many draws share is an atom, such as a zero, and those are not copies.
-        atoms = np.bincount(groups)[groups] > MAX_COPIES * layout.size / len(first)
-        origins = np.where(atoms, np.arange(layout.size), first[groups])
-        groups = np.unique(origins, return_inverse=True)[1]
-        by_batch = np.unique(groups * BATCHES + layout.batch, return_inverse=True)[1]
-        if layout.size / MAX_COPIES < len(first) and groups.max() < (1 - RARE) * by_batch.max():
+        if found := copies(keys, layout.batch):
             ones, rows = np.ones(layout.size), np.arange(layout.size)
-            self.adders = [sparse.csr_array((ones, (g, rows))) for g in (groups, by_batch)]
-            self.folds = groups * FOLDS // (groups.max() + 1)
+            self.adders = [sparse.csr_array((ones, (groups, rows))) for groups in found]
+            self.folds = found[0] * FOLDS // (found[0].max() + 1)
             self.members = [np.flatnonzero(self.folds == fold) for fold in range(FOLDS)]
 
     def unseen(self, terms: Array) -> Array:

@@ -15,6 +15,8 @@ IMMATERIAL = 1e-3
 WORTH_LEARNING = 5 * IMMATERIAL
 # Where nothing else speaks of misfit, a probe must stand out as the best of this many.
 CLEAR = 100
+# Up to about so many sets of features are each searched for one that stands out.
+PROBES = 10
 # Noise exceeds this many errors about once in fifteen times.
 MARGIN = 1.5
 
@@ -45,12 +47,29 @@ def beyond_chance(estimate: Array, error: Array, tried: float | Array) -> Array:
     return np.where(estimate > np.sqrt(chdtri(1, FALSE_ALARM / tried)) * error, estimate, 0)
 
 
+def is_clear(seen: Array, errors: Array, tried: float | Array) -> Array:
+    """Whether no probe finds anything worth learning. Each sees about half of what is there.
+
+    Both arrays have shape (probe, point).
+    """
+    return 2 * beyond_chance(seen, errors, tried).max(axis=0) < WORTH_LEARNING
+
+
+def unseen(errors: Array, gain: Array) -> Array:
+    """The misfit that may hide from probes with these `errors`.
+
+    A fit with this `gain` over a straight one may have left a third as much again, as a parabola
+    does of a crease.
+    """
+    return np.minimum(gain / 3, errors.max(axis=0))
+
+
 def standing_out(powers: Array, noise: Array, size: int) -> tuple[Array, Array]:
     """The variance that the best of many features explains, if it passes the bar, without error.
 
     `powers` has shape (feature, point). In pure noise it is `noise` times a chi-square of `size`.
     """
-    seen = (powers * (powers > bar(size, CLEAR * len(powers)) * noise)).max(axis=0)
+    seen = (powers * (powers > bar(size, CLEAR * PROBES * len(powers)) * noise)).max(axis=0)
     return seen, np.zeros_like(seen)
 
 

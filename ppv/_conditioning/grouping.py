@@ -1,5 +1,7 @@
 """Conditional means given discrete variables."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -28,6 +30,7 @@ class Grouping:
 
     def __init__(self, cells: Array, layout: Layout, finer: "Grouping | None" = None) -> None:
         self.cells, self.layout, self.finer = cells, layout, finer
+        self.finest: Grouping = self if finer is None else finer.finest
         self.count = int(cells.max()) + 1
         self.slots: Array = layout.batch * self.count + cells
         shape = (FOLDS, BATCHES_PER_FOLD, self.count)
@@ -60,14 +63,25 @@ class Grouping:
 
     def sums(self, tile: Tile) -> Array:
         """Weighted sums with shape (fold, batch, cell, point)."""
-        if self not in tile.cell_sums:
-            points = tile.values.shape[1]
-            rows = tile.values if self.finer is None else self.finer.sums(tile).reshape(-1, points)
-            sums = (self.adder @ rows).reshape(*self.weights.shape, points)
-            if self.weights.size > self.layout.size:
-                return sums
-            tile.cell_sums[self] = sums
-        return tile.cell_sums[self]
+        sums = tile.cell_sums.get(self)
+        if sums is None:
+            rows = tile.values if self.finer is None else self.finer.sums(tile)
+            sums = self.adder @ rows.reshape(-1, tile.points)
+            if self.weights.size <= self.layout.size:
+                tile.cell_sums[self] = sums
+        return sums.reshape(*self.weights.shape, tile.points)
+
+    @cached_property
+    def batch_adders(self) -> list[sparse.csc_array]:
+        """What gives the weighted sums by cell from the draws of each batch."""
+        weights, cells = self.layout.weights, self.cells
+        return [
+            sparse.csc_array(
+                (weights[rows], cells[rows], np.arange(len(cells[rows]) + 1)),
+                shape=(self.count, len(cells[rows])),
+            )
+            for rows in self.layout.batches
+        ]
 
     def _adder(self) -> sparse.csc_array:
         if self.finer is None:
@@ -101,4 +115,4 @@ class Grouping:
         return inside, inside - excess * self.leverage[..., None]
 
     def _doubts(self, tile: Tile) -> Doubts:
-        return {Doubt.THIN_CELLS: np.full(tile.values.shape[1], self.thin)}
+        return {Doubt.THIN_CELLS: np.full(tile.points, self.thin)}

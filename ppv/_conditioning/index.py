@@ -2,7 +2,8 @@
 
     m(x) = Σₖ cₖ Tₖ(tanh(t / 4)),    t = β·x, standardised
 
-The Tₖ are Chebyshev's polynomials. Gauss-Newton steps fit c and β. The last step is least squares
+The Tₖ are Chebyshev's polynomials. A slight curve keeps the β of the linear fit, and is added to it
+for many points at once. Otherwise Gauss-Newton steps fit c and β. The last step is least squares
 on the gradient of m, and is repeated without each fold. Arrays are in single precision.
 """
 
@@ -17,6 +18,8 @@ from ppv._core.estimate import Array
 
 # Enough to follow an exponential, a steep logistic or a hinge to within IMMATERIAL.
 DEGREE, SPREAD = 10, 4
+# Enough for a slight curve.
+LOW_DEGREE = 4
 DERIVATIVE = chebder(np.eye(DEGREE + 1)).astype("f4")
 # Gauss-Newton steps, at most. Normal inputs need one.
 TURNS = 6
@@ -39,6 +42,35 @@ def curves(index: Array, roots: Array, degree: int) -> tuple[Array, Array]:
     return rows, (1 - np.square(squashed)) / scale
 
 
+def beyond(rows: Array, basis: Array) -> Array:
+    """What an orthonormal `basis` leaves of each row: of unit length, or zero if only rounding."""
+    flat = rows.reshape(-1, rows.shape[-1])
+    rest = (flat - flat @ basis.T @ basis).astype("f4", copy=False).reshape(rows.shape)
+    lengths = np.vecdot(rest, rest)
+    rest /= np.sqrt(np.where(lengths > RIDGE / 10, lengths, np.inf))[..., None]
+    return rest
+
+
+def add_features(fit: Residuals, rows: Array, folds: Sequence[slice | Array]) -> Residuals:
+    """Least squares on each point's own `rows`, with shape (point, feature, draw).
+
+    They must be of unit length, and orthogonal to the features of the `fit`.
+    """
+    residuals = fit.inside.astype("f4")[..., None]
+    parts = [rows[..., fold] for fold in folds]
+    grams = np.stack([own @ own.mT for own in parts])
+    sums = np.stack([own @ residuals[:, fold] for own, fold in zip(parts, folds, strict=True)])
+    gram, total = grams.sum(axis=0) + RIDGE * np.eye(rows.shape[1], dtype="f4"), sums.sum(axis=0)
+    inside, outside = (
+        fit.inside - (np.linalg.solve(gram, total).mT @ rows)[:, 0],
+        fit.outside.copy(),
+    )
+    steps = np.linalg.solve(gram - grams, total - sums)
+    for fold, own, without in zip(folds, parts, steps, strict=True):
+        outside[:, fold] -= (without.mT @ own)[:, 0]
+    return Residuals.of(inside, outside)
+
+
 def fit_index(
     designs: Sequence[Array],
     index: Array,
@@ -51,32 +83,46 @@ def fit_index(
     What the three highest degrees explain is counted as missed: a jump leaves about as much again.
     """
     edges = np.cumsum([DEGREE + 1, *map(len, designs)])
-    rows = np.empty((edges[-1], len(target)), dtype="f4")
-    basis, *moves = np.split(rows, edges[:-1])
+
+    def moves(steps: Array) -> Array:
+        """How far steps in the coefficients take the index."""
+        pairs = zip(np.split(steps, edges[:-1], axis=-1)[1:], designs, strict=True)
+        return np.sum([own.astype(rows.dtype) @ rows for own, rows in pairs], axis=0, dtype="f4")
+
     for _ in range(TURNS):
-        basis[:], steepness = curves(index, roots, DEGREE)
+        basis, steepness = curves(index, roots, DEGREE)
         lower = np.linalg.cholesky(_ridged(basis @ basis.T))
         gains = np.linalg.solve(lower, basis @ target)
         heights = np.linalg.solve(lower.T, gains).astype("f4")
-        residual, slope = target - heights @ basis, DERIVATIVE @ heights @ basis[:-1] / roots
-        for design, move in zip(designs, moves, strict=True):
-            np.multiply(design, slope * steepness, out=move, casting="same_kind")
-        parts = [(rows[:, fold], residual[fold]) for fold in folds]
-        grams = np.stack([own @ own.T for own, _ in parts])
-        sums = np.stack([own @ values for own, values in parts])
+        residual = target - heights @ basis
+        slope = DERIVATIVE @ heights @ basis[:-1] / roots * steepness
+        parts = [_normal_equations(basis, designs, slope, residual, fold) for fold in folds]
+        grams, sums = map(np.stack, zip(*parts, strict=True))
         gram, total = _ridged(grams.sum(axis=0)), sums.sum(axis=0)
-        step = np.linalg.solve(gram, total).astype("f4")
+        step = np.linalg.solve(gram, total)
         # The last step is taken too, on the gradient, so only its square is left undone.
         if step @ total < 2 * IMMATERIAL:
             break
-        for design, change in zip(designs, np.split(step, edges[:-1])[1:], strict=True):
-            index = index + (change.astype(design.dtype) @ design).astype("f4")
-    inside, outside = residual - step @ rows, np.empty_like(residual)
-    steps = np.linalg.solve(gram - grams, (total - sums)[..., None])[..., 0].astype("f4")
-    for fold, (own, values), without in zip(folds, parts, steps, strict=True):
-        outside[fold] = values - without @ own
+        index = index + moves(step)
+    steps = np.vstack([step, np.linalg.solve(gram - grams, (total - sums)[..., None])[..., 0]])
+    inside, *without = residual - steps[:, : edges[0]].astype("f4") @ basis - slope * moves(steps)
+    outside = np.empty_like(residual)
+    for fold, own in zip(folds, without, strict=True):
+        outside[fold] = own[fold]
     rough = np.square(gains[-3:]).sum() - 3 * np.square(inside * roots).sum()
     return Residuals.of(inside, outside, max(rough, 0))
+
+
+def _normal_equations(
+    basis: Array, designs: Sequence[Array], slope: Array, residual: Array, fold: slice | Array
+) -> tuple[Array, Array]:
+    """On the gradient of m, for one fold at a time, so that a wide design is never copied whole."""
+    edges = np.cumsum([len(basis), *map(len, designs)])
+    rows = np.empty((edges[-1], len(slope[fold])), dtype="f4")
+    rows[: edges[0]] = basis[:, fold]
+    for design, start, stop in zip(designs, edges, edges[1:], strict=False):
+        np.multiply(design[:, fold], slope[fold], out=rows[start:stop], casting="same_kind")
+    return rows @ rows.T, rows @ residual[fold]
 
 
 def _ridged(gram: Array) -> Array:

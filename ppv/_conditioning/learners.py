@@ -10,21 +10,26 @@ from functools import cached_property, partial
 import numpy as np
 import scipy
 
-from ppv._conditioning.evidence import CLEAR, IMMATERIAL, WORTH_LEARNING, bar, beyond_chance, hinted
+from ppv._conditioning.evidence import (
+    CLEAR,
+    WORTH_LEARNING,
+    bar,
+    beyond_chance,
+    hinted,
+    is_clear,
+    unseen,
+)
 from ppv._conditioning.features import MAX_CURVED, curves_in, ranks, standardise
 from ppv._conditioning.logarithm import exponentiate, is_skewed, logarithm
-from ppv._conditioning.network import NETWORKS, fit_network
+from ppv._conditioning.network import NETWORKS, aligned_network, fit_network
 from ppv._conditioning.probes import Probes, spread
 from ppv._conditioning.projection import Projection
 from ppv._conditioning.proposals import LEADERS
 from ppv._conditioning.pursuit import pursue
-from ppv._conditioning.residuals import Residuals
+from ppv._conditioning.residuals import OF_GAIN, OF_SEARCH, Residuals
 from ppv._conditioning.waves import strongest_waves
 from ppv._core.estimate import FOLDS, Array
 
-# Measured on the design problems: a fit's bias is about these fractions of what its search costs
-# out of fold, and of what it gained over the shared fit.
-OF_SEARCH, OF_GAIN = 0.35, 0.02
 # A sparse model is not simple if it passed more tests than this.
 MAX_ACCEPTED = 6
 # A fit that may have missed more than this share has not settled its term.
@@ -41,7 +46,7 @@ class Task:
 
     The first `linear` rows of the `projection` are the linear terms. `parts` are standardised
     features from a model's graph. Repeats and autocorrelation widen a score's variance by
-    `inflation`.
+    `inflation`. A straight fit leaves `plain`.
     """
 
     probes: Probes
@@ -51,6 +56,7 @@ class Task:
     shared: Residuals
     parts: Array
     inflation: float
+    plain: float
 
     @cached_property
     def roots(self) -> Array:
@@ -60,6 +66,10 @@ class Task:
     def seen(self) -> Array:
         """Ones for the draws outside each fold."""
         return (self.probes.copies.folds != np.arange(FOLDS)[:, None]).astype("f4")
+
+    @cached_property
+    def weights(self) -> Array:
+        return self.seen * self.probes.layout.weights
 
     @property
     def size(self) -> float:
@@ -99,6 +109,10 @@ class Task:
         outside = fits[self.probes.copies.folds, np.arange(len(self.target))]
         return (self.target - np.stack([fits.mean(axis=0), outside])) * self.roots
 
+    def linked(self, fits: Array) -> Array:
+        pairs = zip(fits, self.weights, strict=True)
+        return np.stack([linked(fit, weights, self.target) for fit, weights in pairs])
+
     def probe(self, fit: Residuals) -> tuple[Array, Array]:
         targets = (self.target * self.roots)[None]
         alone = Residuals.of(fit.inside[None], fit.outside[None])
@@ -115,30 +129,18 @@ def learn(task: Task) -> Residuals:
         fit = Residuals.of(*candidates[-1])
         if fit.loss < WORTH_LEARNING:
             return replace(fit, missed=fit.loss)
-        if accepted <= MAX_ACCEPTED and fit.loss < shared.loss + IMMATERIAL:
+        if accepted <= MAX_ACCEPTED and fit.loss < shared.loss + WORTH_LEARNING:
             seen, errors = task.probe(fit)
-            if beyond_chance(seen, errors, LEADERS).max() < WORTH_LEARNING:
+            hidden = max(unseen(errors, task.plain - fit.left)[0], fit.loss - shared.loss)
+            if is_clear(seen, errors, LEADERS) and hidden < 2 * WORTH_LEARNING:
                 # Each test passed stands for a feature that may have just passed, or just failed.
                 price = accepted * bar(1, CLEAR) * fit.left / task.size
-                return replace(fit, missed=OF_SEARCH * price + hinted(seen, errors).max())
+                missed = np.hypot(OF_SEARCH / 2 * price, hidden) + hinted(seen, errors).max()
+                return replace(fit, missed=missed)
 
     before = min(Residuals.of(*pair).loss for pair in candidates[1:])
-    inputs = [_inputs(task, fold, learned[-1][fold]) for fold in range(FOLDS)]
-    weights = task.seen * task.probes.layout.weights
-    for network in NETWORKS:
-        rows = [
-            fit_network(network, inputs[fold], task.target, weights[fold], task.size, fold)
-            for fold in range(FOLDS)
-        ]
-        learned.append(np.stack(rows))
-        candidates.append(task.residuals(learned[-1]))
-        if Residuals.of(*candidates[-1]).loss < WORTH_LEARNING:
-            break
-    for fits in learned:
-        candidates.append(
-            task.residuals(np.stack(list(map(linked, fits, weights, [task.target] * FOLDS))))
-        )
-    fit = Residuals.of(*stack(np.stack(candidates)))
+    candidates += [task.residuals(task.linked(fits)) for fits in learned]
+    fit = _with_networks(task, candidates, guides=learned[-1])
     if fit.loss < WORTH_LEARNING:
         return replace(fit, missed=fit.loss)
     # What the linear terms overfit is corrected without bias, and says nothing of a miss.
@@ -150,6 +152,23 @@ def learn(task: Task) -> Residuals:
     # What no sparse model found may go on in the numbers that the networks did not see.
     unsettled |= task.is_dense and fit.loss < before - MAX_MISSED / 2
     return replace(fit, missed=missed + hinted(seen, errors).max(), unsettled=unsettled)
+
+
+def _with_networks(task: Task, candidates: list[Array], guides: Array) -> Residuals:
+    """The best average of the `candidates` and the networks, with and without a link."""
+    inputs = [_inputs(task, fold, guide) for fold, guide in enumerate(guides)]
+    width = min(map(len, task.notable))
+    for network in [*NETWORKS, aligned_network(width)] if width else NETWORKS:
+        rows = [
+            fit_network(network, inputs[fold], task.target, weights, task.size, fold)
+            for fold, weights in enumerate(task.weights)
+        ]
+        fits = np.stack(rows)
+        candidates = [*candidates, task.residuals(fits), task.residuals(task.linked(fits))]
+        fit = Residuals.of(*stack(np.stack(candidates)))
+        if fit.loss < WORTH_LEARNING:
+            break
+    return fit
 
 
 def linked(fit: Array, weights: Array, target: Array) -> Array:
@@ -176,7 +195,7 @@ def _sparse_models(task: Task) -> Iterator[tuple[Array, int]]:
     if is_skewed(task.target, weights):
         logs, scale = logarithm(task.target, weights)
         fits, accepted = _sparse(task, logs)
-        pairs = zip(fits * scale, task.seen * weights, strict=True)
+        pairs = zip(fits * scale, task.weights, strict=True)
         yield np.stack([exponentiate(fit, task.target, own) for fit, own in pairs]), accepted
     yield _sparse(task, task.target)
 

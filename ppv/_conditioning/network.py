@@ -1,4 +1,4 @@
-"""Small networks, as learned bases. One model and one way of training serve three priors.
+"""Small networks, as learned bases. One model and one way of training serve four priors.
 
 The loss is the mean squared error, plus 2σ²/n times
 
@@ -28,6 +28,7 @@ class Network:
     """`arities` has the number of rows of each unit in each layer, as in `units.py`.
 
     Switches start `steep` along one input each. A weight's steps grow with its size by `growth`.
+    If `aligned`, each row of the first layer keeps to one of that many inputs.
     """
 
     arities: tuple[tuple[int, ...], ...]
@@ -36,6 +37,7 @@ class Network:
     rank: float = 0
     steep: float = 0
     growth: float = 0
+    aligned: int = 0
 
     @cached_property
     def edges(self) -> Array:
@@ -51,6 +53,14 @@ class Network:
         earlier = np.repeat(self.layers[:-1], np.diff(self.edges[self.layers]))
         return np.arange(self.layers[-2]) < earlier[:, None]
 
+    def free(self, width: int) -> Array:
+        """Ones for the weights that may differ from zero, given so many inputs."""
+        first = np.ones((self.edges[-1], width + 1), dtype="f4")
+        if self.aligned:
+            rows = np.arange(self.edges[self.layers[1]])
+            first[rows, :-1] = rows[:, None] % self.aligned == np.arange(width)
+        return np.r_[first.ravel(), self.sees.ravel()]
+
 
 # For creases, for a few smooth directions, and for jumps.
 NETWORKS = (
@@ -60,6 +70,12 @@ NETWORKS = (
         ((1,) * 12 + (2,) * 6, (1, 1) + (2,) * 6, (2, 2)), rate=0.04, sparsity=4, steep=6, growth=2
     ),
 )
+
+
+def aligned_network(width: int) -> Network:
+    """For steps in the first `width` inputs, and for extremes of subsets, which its biases pick."""
+    arities = (max(width, 3),) * 8 + (1,) * width, (4,) * 4 + (2,) * 4 + (1, 1)
+    return Network(arities, rate=0.06, sparsity=1.2, steep=3, growth=1, aligned=width)
 
 
 def fit_network(
@@ -76,8 +92,8 @@ def fit_network(
     table = np.ones((len(target), len(inputs) + 1), dtype="f4")
     table[:, :-1] = inputs.T
     state = np.zeros((3, edges[-1] * (table.shape[1] + layers[-2])), dtype="f4")
-    state[0] = starting_weights(network, len(inputs), rng)
-    free = np.r_[np.ones(edges[-1] * table.shape[1]), network.sees.ravel()].astype("f4")
+    free = network.free(len(inputs))
+    state[0] = starting_weights(network, len(inputs), rng) * free
     steps = ROUNDS * int(STEPS * np.sqrt(len(target) / 4000))
     # The rate rises while Adam's averages fill, and falls to nothing over the second half.
     done = np.arange(1, steps + 1)
@@ -102,12 +118,14 @@ def starting_weights(network: Network, width: int, rng: np.random.Generator) -> 
     sees, arities = network.sees, np.diff(network.edges)
     first = rng.normal(size=(len(sees), width + 1)) / np.sqrt(width + 1)
     first[sees.any(axis=1)] /= 2
+    if network.aligned:
+        first[:, -1] = rng.normal(size=len(first)) / 2
     later = rng.normal(size=sees.shape) * sees / np.sqrt(sees.sum(axis=1, keepdims=True) + 1) / 3
     # Every row is a switch but a gate's value, and a maximum over earlier units.
     switches = ~(sees.any(axis=1) & np.repeat(arities > 2, arities))
     switches[network.edges[:-1][arities == 2]] = False
     rows, signs = np.flatnonzero(switches), np.repeat((-1) ** np.arange(len(arities)), arities)
-    first[rows, np.arange(len(rows)) % width] += network.steep * signs[rows]
+    first[rows, np.arange(len(rows)) % (network.aligned or width)] += network.steep * signs[rows]
     first[-1] = 0
     return np.r_[first.ravel(), later.ravel()]
 

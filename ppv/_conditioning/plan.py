@@ -50,6 +50,18 @@ class Plan:
                 reusable = {known: conditioner} | reusable
         return found
 
+    def finest(self, effects: Effects) -> list[Grouping]:
+        """The groupings of a layer whose sums are small, and come from the draws themselves."""
+        used = (self.conditioners[s] for s, given in self.given.items() if given.effects == effects)
+        found = (own.finest for own in used if isinstance(own, Grouping))
+        return [own for own in dict.fromkeys(found) if _is_lean(own)]
+
+    @property
+    def width(self) -> int:
+        """The most numbers that any set of steps reveals."""
+        known = (given.variables or () for given in self.given.values())
+        return max(sum(len(variable.numbers) for variable in own) for own in known)
+
     @property
     def is_lean(self) -> bool:
         """Whether conditioning needs no arrays as large as the draws themselves."""

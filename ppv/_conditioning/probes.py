@@ -5,6 +5,7 @@ Each gives the variance that it sees, and the error of that in pure noise.
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import batched
 from math import comb
 
 import numpy as np
@@ -76,16 +77,26 @@ class Probes:
             yield standing_out(np.square(sums.sum(axis=0)), typical, 1)
         # The fit is a factor too: times it, a feature reaches higher degrees where they matter.
         squashed = np.tanh(standardise(fitted))
-        for factor in (np.float32(1), standardise(squashed)):
-            pulled, noise = pulls * factor, squares * np.square(factor)
-            for rows in filter(len, self.features.families):
-                noises = [np.square(rows[run]) @ noise.T for run in runs(len(rows), 64)]
-                yield standing_out(np.square(rows @ pulled.T), np.vstack(noises), 1)
-        rows = standardise(legendre(squashed, 2 * MAX_DEGREE)[1:])
-        yield standing_out(np.square(np.vecdot(rows, pulls)), np.vecdot(rows * rows, squares), 1)
+        factor = standardise(squashed)
+        pulled = np.vstack([pulls, pulls * factor])
+        noise = np.vstack([squares, squares * np.square(factor)])
+        for rows in self._singles:
+            seen = standing_out(np.square(rows @ pulled.T), np.square(rows) @ noise.T, 1)[0]
+            yield seen.reshape(2, -1).max(axis=0), np.zeros(len(pulls))
+        rows = legendre(squashed, 2 * MAX_DEGREE)[1:]
+        rows -= rows.mean(axis=-1, keepdims=True)
+        powers = np.square(np.vecdot(rows, pulls))
+        scales = np.square(rows, out=rows).mean(axis=-1) + np.finfo("f4").tiny
+        yield standing_out(powers / scales, np.vecdot(rows, squares) / scales, 1)
         if len(self.frequencies):
             powers = periodogram(self.frequencies, self.directions, pulls)
             yield standing_out(powers, typical, 2)
+
+    @property
+    def _singles(self) -> Iterator[Array]:
+        """The features of every family, as many at a time as are quick to multiply."""
+        rows = [row for family in self.features.families for row in family]
+        return map(np.stack, batched(rows, fitting(self.layout.size, 2 * CHUNK_SIZE)))
 
     def _product_sums(self, pulls: Array) -> list[Array]:
         """For each degree, Σ f × pull for all products f, with shape (fold, product, point)."""

@@ -20,16 +20,18 @@ from ppv._conditioning.evidence import (
     beyond_chance,
     hinted,
     inflation,
+    is_clear,
+    unseen,
 )
 from ppv._conditioning.features import Features, standardise
 from ppv._conditioning.grouping import Grouping, lone_weight
-from ppv._conditioning.index import curves, fit_index
+from ppv._conditioning.index import LOW_DEGREE, add_features, beyond, curves, fit_index
 from ppv._conditioning.ladder import build_ladder
 from ppv._conditioning.learners import MAX_MISSED, Task, learn
 from ppv._conditioning.probes import FEW_COLUMNS, Probes, between_cells
 from ppv._conditioning.projection import Projection
 from ppv._conditioning.proposals import LEADERS
-from ppv._conditioning.residuals import Residuals
+from ppv._conditioning.residuals import OF_SEARCH, Residuals
 from ppv._conditioning.variables import Variable, cells
 from ppv._core.estimate import Array, Estimate
 from ppv._core.layout import Layout
@@ -40,6 +42,8 @@ from ppv._diagnostics.doubts import Doubt, Doubts
 MAX_OPTIMISM = 0.35
 # A block with more columns than this is first tried through the parts of a model's graph alone.
 WIDE = 32
+# A curve that takes less than this of what a straight fit leaves hardly moves the best index.
+SLIGHT_CURVE = 0.15
 
 
 class Regression:
@@ -106,7 +110,8 @@ class Regression:
         doubts = self._doubts(fit, gains)
 
         missed = fit.missed + differences * unexplained
-        if self.copies.adders:
+        # Copies of these variables alone are not yet in the errors.
+        if self.copies.adders and self.layout.widening == 1:
             pulls = fit.inside * fit.outside - fit.left[:, None] * np.square(targets)
             missed = np.sqrt(np.square(missed) + self.copies.unseen(pulls))
         fit = Residuals.of(*(np.multiply(r, scale, out=r) for r in (fit.inside, fit.outside)))
@@ -129,57 +134,65 @@ class Regression:
         smooth, linear = self.ladder.size_within(self.probes.vouches_for), len(self.linear)
         gains = np.square(targets @ self.ladder.basis[linear : sizes.max()].T)
         gains *= np.arange(linear, sizes.max()) < sizes[:, None]
+        left = fit.left
         # What the degrees that no probe vouches for have explained, higher ones may explain again.
-        fit.missed[points] = gains[points, smooth - linear :].sum(axis=1) / 2
-        plain, widening = fit.left + gains.sum(axis=1), self._inflation(fit.inside)
+        luck = (sizes - smooth).clip(min=0) * left / self.layout.effective_size
+        rough = (gains[:, smooth - linear :].sum(axis=1) - luck).clip(min=0)
+        price = (fit.loss - left) * (1 - linear / sizes)
+        fit.missed[points] = (rough + OF_SEARCH * price)[points] / 2
+        plain = np.vecdot(fit.inside, fit.inside) + gains.sum(axis=1)
+        plain /= 1 - min(linear / self.layout.effective_size, 1 / 2)
+        bends, widening = plain - left, self._inflation(fit.inside)
 
         narrow = parts.shape[1] > 0 and linear > WIDE
-        for basis in [self.linear[:1]] * narrow + [self.linear]:
-            tried = [] if basis is not self.linear else list(points)
-            for point, index in self._curved_indices(basis, targets, parts, widening, points):
-                own = self._along_index(basis, index, targets[point], parts[point])
-                # A curve has far fewer features than a polynomial that does as well.
-                if own.loss < fit[point].loss + IMMATERIAL * (sizes[point] > linear):
-                    fit[point] = own
-                    tried.append(point)
-            cleared = self._clear(targets, fit, plain, widening, np.unique(tried).astype(int))
-            points = np.setdiff1d(points, cleared)
+        for size in [1] * narrow + [linear]:
+            curved, own = self._curved(size, targets[points], parts[points], widening[points])
+            curved = points[curved]
+            # A curve has far fewer features than a polynomial that does as well.
+            better = own.loss < fit.loss[curved] + IMMATERIAL
+            fit[curved[better]], bends[curved[better]] = own[better], 0
+            tried = points if size == linear else curved[better]
+            points = np.setdiff1d(points, self._clear(targets, fit, plain, bends, widening, tried))
         for point in points:
             target = (targets[point] / self.layout.root_weights).astype("f4")
-            facts = target, fit[point], parts[point], widening[point]
+            facts = target, fit[point], parts[point], widening[point], plain[point]
             fit[point] = learn(Task(self.probes, self.projection, linear, *facts))
         return plain - fit.left
 
-    def _curved_indices(
-        self, linear: Array, targets: Array, parts: Array, widening: Array, points: Array
-    ) -> list[tuple[int, Array]]:
-        """The linear fit of each point to which a curve in that fit, or a part, adds something."""
-        if not len(points) or (self.probes.width < 2 and not parts.shape[1]):
-            return []
-        roots, targets = self.layout.root_weights.astype("f4"), targets[points]
-        indices = targets @ linear.T @ linear
-        residuals, indices = (targets - indices).astype("f4"), indices.astype("f4")
-        scores = np.zeros(len(points))
-        for part in parts[points].transpose(1, 0, 2) * roots:
-            part = (part - part @ linear.T @ linear).astype("f4")
-            lengths, sums = np.vecdot(part, part), np.vecdot(part, residuals)
-            # A part that the linear terms span leaves only rounding error.
-            change = (sums / np.where(lengths > 1e-6, lengths, np.inf))[:, None] * part
-            scores = np.maximum(scores, _squared_scores(change, residuals))
+    def _curved(
+        self, size: int, targets: Array, parts: Array, widening: Array
+    ) -> tuple[Array, Residuals]:
+        """The points whose linear fit of this `size` gains from a curve or part, and their fits."""
+        if not len(targets) or (self.probes.width < 2 and not parts.shape[1]):
+            return np.arange(0), Residuals.of(targets[:0], targets[:0])
+        roots, basis = self.layout.root_weights.astype("f4"), self._single[:size]
+        indices = (targets @ self.linear[:size].T @ self.linear[:size]).astype("f4")
+        residuals, scores = targets.astype("f4") - indices, np.zeros(len(targets))
+        # In single precision, a part that the linear terms span would leave more than rounding.
+        added = beyond(parts * roots, self.linear[:size])
+        for part in added.transpose(1, 0, 2):
+            scores = np.maximum(scores, _squared_scores(part, residuals))
+            change = np.vecdot(part, residuals)[:, None] * part
             indices, residuals = indices + change, residuals - change
-        rows = curves(indices, roots, 4)[0]
-        for row in rows[2:]:
-            row -= np.vecdot(row, roots)[:, None] * roots
-            row -= (np.vecdot(row, rows[1]) / (np.vecdot(rows[1], rows[1]) + 1e-30))[
-                :, None
-            ] * rows[1]
-            scores = np.maximum(scores, _squared_scores(row, residuals))
-        chosen = scores > bar(1, len(rows)) * widening[points]
-        return list(zip(points[chosen], indices[chosen], strict=True))
+        rows = beyond(curves(indices, roots, LOW_DEGREE)[0][1:], basis)
+        scores = np.maximum(scores, _squared_scores(rows, residuals).max(axis=0))
+        chosen = np.flatnonzero(scores > bar(1, LOW_DEGREE) * widening)
+        if not len(chosen):
+            return chosen, Residuals.of(targets[:0], targets[:0])
 
-    def _along_index(self, linear: Array, index: Array, target: Array, parts: Array) -> Residuals:
+        targets, straight = targets[chosen], np.vecdot(residuals, residuals)[chosen]
+        rows = np.hstack([added[chosen], rows.transpose(1, 0, 2)[chosen]])
+        fit = Residuals.of(*self.projection.residuals(targets, np.full(len(chosen), size)))
+        fit = self._clipped(targets, add_features(fit, rows, self.copies.members))
+        strong = (fit.loss > IMMATERIAL) & (fit.left < (1 - SLIGHT_CURVE) * straight)
+        for place in np.flatnonzero(strong).tolist():
+            point = chosen[place]
+            fit[place] = self._along_index(size, indices[point], targets[place], parts[point])
+        return chosen, fit
+
+    def _along_index(self, size: int, index: Array, target: Array, parts: Array) -> Residuals:
         roots = self.layout.root_weights.astype("f4")
-        designs = [self._single[: len(linear)], parts * roots]
+        designs = [self._single[:size], parts * roots]
         fit = fit_index(designs, index, target.astype("f4"), roots, self.copies.members)
         return self._clipped(target, fit)
 
@@ -189,7 +202,13 @@ class Regression:
         return self.linear.astype("f4") if len(self.linear) <= 4 * WIDE else self.linear
 
     def _clear(
-        self, targets: Array, fit: Residuals, plain: Array, widening: Array, points: Array
+        self,
+        targets: Array,
+        fit: Residuals,
+        plain: Array,
+        bends: Array,
+        widening: Array,
+        points: Array,
     ) -> Array:
         """Those of the `points` that need no learner. What the probes hint at joins `missed`."""
         # Where a curve has taken most of what the `plain` linear fit left, the rest may be misfit.
@@ -200,9 +219,9 @@ class Regression:
         if not len(points):
             return close
         seen, errors = self.probes.run(targets[points], fit[points], widening[points])
-        # With few draws the probes are nearly blind, and a weaker sign is worth following.
-        tried = np.where(errors > MAX_MISSED / 2, 1, CLEAR)
-        clear = beyond_chance(seen, errors, tried).max(axis=0) < WORTH_LEARNING
+        # A weaker sign is worth following if a probe is nearly blind, or the fit already bends.
+        tried = np.where(np.maximum(errors, 2 * bends[points]) > MAX_MISSED, 1, CLEAR)
+        clear = is_clear(seen, errors, tried) & (unseen(errors, bends[points]) < WORTH_LEARNING)
         fit.missed[points[clear]] += hinted(seen, errors).max(axis=0)[clear]
         return np.r_[close, points[clear]]
 
@@ -226,13 +245,17 @@ class Regression:
     def _doubts(self, fit: Residuals, gains: Array) -> Doubts:
         left = np.vecdot(fit.inside, fit.inside)
         too_wide = (fit.left - left > MAX_OPTIMISM) | self.ladder.too_wide
-        if len(self.features.columns) > FEW_COLUMNS:
-            blind = bar(1, CLEAR) * left / self.layout.effective_size
-            too_wide |= (gains > WORTH_LEARNING) & (blind > MAX_MISSED / 2)
+        # The least that one feature must explain to be found. A fit that bends is the more suspect.
+        noise, needed = left / self.layout.effective_size, bar(1, CLEAR)
+        is_blind = (needed * noise > MAX_MISSED / 2) & (gains > needed * noise / 2)
+        # The products in pairs are seen, all together, with an error of width × noise.
+        is_blind |= min(len(self.features.columns), needed) * noise > MAX_MISSED
+        is_blind &= len(self.features.columns) > FEW_COLUMNS
         unexplained = left > IMMATERIAL
         return {
             Doubt.MISFIT: fit.unsettled,
             Doubt.TOO_WIDE: unexplained & too_wide,
+            Doubt.FEW_DRAWS: is_blind & ~(fit.unsettled | too_wide),
             Doubt.THIN_CELLS: unexplained & self.features.thin,
         }
 
@@ -269,4 +292,4 @@ class Regression:
 
 def _squared_scores(rows: Array, residuals: Array) -> Array:
     terms = rows * residuals
-    return np.square(terms.sum(axis=1)) / (np.vecdot(terms, terms) + np.finfo("f4").tiny)
+    return np.square(terms.sum(axis=-1)) / (np.vecdot(terms, terms) + np.finfo("f4").tiny)

@@ -9,6 +9,11 @@ import numpy as np
 
 from ppv._core.estimate import Array
 
+# Measured on the design problems: a fit's bias is about these fractions of what its search costs
+# out of fold, and of what the learners gained over the shared fit. A choice among fixed
+# features is half as bad.
+OF_SEARCH, OF_GAIN = 0.8, 0.02
+
 
 @dataclass(frozen=True)
 class Residuals:

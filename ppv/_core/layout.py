@@ -1,11 +1,13 @@
 """Weights of the draws, and their division into stretches that are nearly independent."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from ppv._core.estimate import BATCHES, BATCHES_PER_FOLD, FOLDS, Array, Estimate
+from ppv._core.repeats import widening
 
 MIN_DRAWS = BATCHES
 # The weight that may lie in cells which are seen only once, and for which the others stand in.
@@ -18,9 +20,17 @@ class Layout:
     With four or more chains a fold is made of whole chains. Folds measure overfitting and
     batches measure Monte Carlo error; being contiguous, both see autocorrelation. Independent
     draws may have been `dealt` evenly to the folds, so that a cell of two shows its own noise.
+    Copies in different batches, which some `columns` of the draws show, are `widening` each error's
+    square.
     """
 
-    def __init__(self, chains: Array, weights: Array | None = None, dealt: bool = False) -> None:
+    def __init__(
+        self,
+        chains: Array,
+        weights: Array | None = None,
+        dealt: bool = False,
+        columns: Iterable[Array] = (),
+    ) -> None:
         self.max_lone_weight = MAX_LONE_WEIGHT_DEALT if dealt else MAX_LONE_WEIGHT
         self.size, self.dealt = len(chains), dealt
         self.uniform = weights is None
@@ -34,6 +44,7 @@ class Layout:
         self.batches = [slice(start, stop) for start, stop in pairwise(self.edges)]
         self.batch = np.repeat(np.arange(BATCHES), np.diff(self.edges))
         self.batch_weights = np.bincount(self.batch, self.weights)
+        self.widening = widening(columns, self.batch, self.weights)
 
     @cached_property
     def root_weights(self) -> Array:
@@ -70,7 +81,8 @@ class Layout:
     def estimate(self, sums: Array) -> Estimate:
         """The weighted mean that has these batch sums."""
         value = sums.sum(axis=0)
-        return Estimate(value, sums - np.multiply.outer(self.batch_weights, value))
+        pulls = sums - np.multiply.outer(self.batch_weights, value)
+        return Estimate(value, pulls * np.sqrt(self.widening))
 
     def average(self, values: Array) -> Estimate:
         return self.estimate(self.sums(values))

@@ -21,6 +21,10 @@ class Doubt(Enum):
         "{known} has more dimensions than the draws support. Condition on the elements that the "
         "target depends on, or draw more"
     )
+    FEW_DRAWS = (
+        "the draws are too few to show every way in which the target may depend on {known}. "
+        "Draw more, or condition on fewer variables"
+    )
     HEAVY_TAILS = (
         "a few draws supply most of the variance, which may be infinite; the errors are too "
         "small. Decompose on a tamer scale (such as the log), tighten the prior, or draw more"
@@ -36,7 +40,7 @@ class Doubt(Enum):
     @property
     def unsettles(self) -> bool:
         """Whether the steps may explain far more than was found, so that a range is given."""
-        return self in (Doubt.MISFIT, Doubt.THIN_CELLS, Doubt.TOO_WIDE)
+        return self in (Doubt.MISFIT, Doubt.THIN_CELLS, Doubt.TOO_WIDE, Doubt.FEW_DRAWS)
 
 
 type Doubts = dict[Doubt, Array]

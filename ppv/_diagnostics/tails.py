@@ -8,10 +8,13 @@ import numpy as np
 from ppv._core.estimate import Array, Estimate
 from ppv._core.layout import Layout
 
-# With 4,000 draws, k comes out above this nine times in ten when it is truly 1.
-MAX_K = 0.8
+# With 4,000 draws, k comes out above this 19 times in 20 when it is truly 1.
+MAX_K = 0.75
 # Hill's estimate is steadier, and then comes out above this 49 times in 50.
 MAX_HILL = 0.9
+# The roots of the squares then have a k of 1/2. Fitted to a fifth of the draws, it is steady enough
+# to tell them from a lognormal's: it comes out above this 49 times in 50.
+MAX_ROOT_K, LONG_TAIL = 0.36, 1 / 5
 # The usual limit for importance weights.
 MAX_WEIGHTS_K = 0.7
 MIN_EFFECTIVE_DRAWS = 100
@@ -33,7 +36,13 @@ def few_dominate(parts: Array) -> Array:
     """Whether the sum of each column of the non-negative `parts` may have no expectation."""
     few = int(np.clip(len(parts) // ONE_IN, 1, FEW))
     largest = np.partition(parts, -few, axis=0)[-few:].sum(axis=0)
-    return (largest > parts.sum(axis=0) / 2) | exceeds(parts, MAX_K, MAX_HILL)
+    heavy = exceeds(parts, MAX_K, MAX_HILL)
+    if heavy.any():
+        # ArviZ takes a tail of 3 √(draws / r_eff).
+        with np.errstate(invalid="ignore", divide="ignore"):
+            shapes = _pareto_k(np.sqrt(parts[:, heavy]), 9 / (LONG_TAIL**2 * len(parts)))
+        heavy[heavy] = ~(shapes <= MAX_ROOT_K)
+    return heavy | (largest > parts.sum(axis=0) / 2)
 
 
 def uneven_weights(layout: Layout) -> bool:
@@ -54,8 +63,12 @@ def exceeds(parts: Array, limit: float, screen: float) -> Array:
     # Hill's estimate errs upwards for lighter tails, so it can only clear a column.
     suspect[suspect] = np.log(tail[1:, suspect] / tail[0, suspect]).mean(axis=0) > screen
     if suspect.any():
-        from arviz_stats.base import array_stats
-
-        columns = parts[:, suspect].T[:, None] / tail[0, suspect, None, None]
-        suspect[suspect] = array_stats.pareto_khat(columns, r_eff=1, tail="right") > limit
+        suspect[suspect] = _pareto_k(parts[:, suspect], 1) > limit
     return suspect
+
+
+def _pareto_k(parts: Array, r_eff: float) -> Array:
+    from arviz_stats.base import array_stats
+
+    columns = (parts / parts.mean(axis=0)).T[:, None]
+    return array_stats.pareto_khat(columns, r_eff=r_eff, tail="right")

@@ -45,7 +45,8 @@ class Variance(Measure):
 
     def tile_width(self, plan: Plan, size: int = CHUNK_SIZE) -> int:
         # Variances by a few cells make one array as large as the tile; the rest make several.
-        return super().tile_width(plan, 8 * size if plan.is_lean else size)
+        # The probes of a regression on many numbers cost much for each tile, however narrow.
+        return super().tile_width(plan, size * (8 if plan.is_lean else 1 + (plan.width > 8)))
 
 
 class Covariance(Variance):
@@ -64,13 +65,17 @@ def variance_left(layers: Layers, plan: Plan, check: bool) -> Ledger:
     With `check`, the draws are also tested for heavy tails and poor mixing.
     """
     layout, base = plan.layout, layers[NO_EFFECTS]
-    tiles = {effects: Tile(own.mean, layout, own.parts) for effects, own in layers.items()}
+    tiles = {
+        effects: Tile(own.mean, layout, own.parts, plan.finest(effects))
+        for effects, own in layers.items()
+    }
     floors = {effects: _floor(moments, layout) for effects, moments in layers.items()}
     everything = plan.conditioners[NOTHING]
     assert isinstance(everything, Grouping)
     sums = everything.sums(tiles[NO_EFFECTS]).reshape(BATCHES, -1)
     mean = layout.estimate(sums)
-    square_sums = tiles[NO_EFFECTS].square_sums - mean.value * (sums + mean.deviations)
+    shifts = 2 * sums - np.multiply.outer(layout.batch_weights, mean.value)
+    square_sums = tiles[NO_EFFECTS].square_sums - mean.value * shifts
     variance = layout.estimate(square_sums)
     # The total is the plain variance of the draws, so unbiased estimates are scaled to match.
     unbiased = everything.within(tiles[NO_EFFECTS])[0].value

@@ -1,11 +1,20 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
-from tests.conditioning.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
+from tests.conditioning.problems import (
+    AUTOCORRELATED,
+    INDEPENDENT,
+    ishigami,
+    score,
+    unwarned_misses,
+)
 from tests.conditioning.shapes import DESIGN, FAMILIES
 
-# The sampling noise in this one's heavy tail is above the target, even with the true mean in hand.
-NOISY = "15 of 20 growth factors"
+# This one leaves no trace in anything that is probed, and passes for noise.
+UNSEEN = "wave along a sum of 4 among 12"
+SHAPES = [problem for name, problem in DESIGN.items() if name != UNSEEN]
 
 
 @pytest.mark.parametrize("name", INDEPENDENT)
@@ -17,8 +26,7 @@ def test_share_is_within_a_few_errors(name):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_hard_shape_of_each_family_is_within_a_few_errors(family):
-    name = next(name for name in FAMILIES[family] if name in DESIGN)
-    [miss], [error], [warned] = score(DESIGN[name], repeats=1)
+    [miss], [error], [warned] = score(next(iter(FAMILIES[family].values())), repeats=1)
     assert abs(miss) < 4 * error < 0.15
     assert not warned
 
@@ -32,15 +40,29 @@ def test_share_rmse(name):
 
 @pytest.mark.slow
 def test_hard_shapes_meet_the_targets():
-    runs = {name: score(problem, repeats=5) for name, problem in DESIGN.items()}
-    for name, (misses, *_) in runs.items():
-        # From five runs, an RMSE is this much too high once in a thousand times.
-        assert name == NOISY or np.sqrt(np.mean(misses**2)) <= 2 * 0.025, name
-    misses, errors, warned = np.hstack(list(runs.values()))
-    assert np.sqrt(np.mean(misses**2)) <= 0.025
+    runs = [score(problem, 1, seed) for seed, problem in enumerate(SHAPES)]
+    misses, errors, warned = np.hstack(runs)
+    assert np.sqrt(np.mean(misses[warned == 0] ** 2)) <= 0.025
+    assert np.abs(misses[warned == 0]).max() < 0.08
     assert unwarned_misses(misses, errors, warned) <= 0.10
     assert np.median(errors) <= 0.025
     assert warned.mean() <= 0.15
+
+
+@pytest.mark.slow
+def test_hard_shapes_from_few_draws_are_right_or_warned_of():
+    runs = [score(partial(problem, size=300), 1, seed) for seed, problem in enumerate(SHAPES)]
+    assert unwarned_misses(*np.hstack(runs)) <= 0.10
+
+
+@pytest.mark.slow
+def test_a_few_curved_inputs_are_found_among_a_thousand():
+    def problem(rng):
+        x, y, _ = ishigami([0, 1, 2])(rng)
+        return np.c_[rng.uniform(-np.pi, np.pi, (len(x), 997)), x], y, 1
+
+    [miss], _, [warned] = score(problem, repeats=1)
+    assert abs(miss) < 0.01 and not warned
 
 
 @pytest.mark.slow

@@ -110,6 +110,27 @@ def test_resampled_draws_are_not_overfitted(rng):
     assert abs(result.share[0]) < 0.02
 
 
+@pytest.mark.parametrize("step", ["x", "g"])
+def test_errors_count_the_repeats_in_resampled_draws(step, rng):
+    z = rng.normal(size=(N // 8, 3))
+    distinct = {
+        "x": z[:, 0],
+        "g": z[:, 1] > 0,
+        "y": z.sum(axis=1)[:, None] + rng.normal(size=(N // 8, 30)),
+    }
+    rows = rng.permutation(np.repeat(np.arange(N // 8), 8))
+    copied = {name: values[rows] for name, values in distinct.items()}
+    once, often = (ppv.decompose(draws(**own), "y", [step]) for own in (distinct, copied))
+    # Each error is itself uncertain by a fifth. Without the repeats, the ratio would be 0.35.
+    assert 0.55 < often.share_mcse[0].mean() / once.share_mcse[0].mean() < 1.8
+
+
+def test_rounded_draws_are_not_taken_for_copies(rng):
+    x = rng.normal(size=N)
+    errors = [ppv.decompose(draws(y=own, g=x > 0), "y", ["g"]).mcse for own in (x, x.round(2))]
+    np.testing.assert_allclose(*errors, rtol=0.02)
+
+
 def test_vector_of_indicators_is_grouped(rng):
     included = rng.random((N, 6)) < 0.15
     y = included @ np.arange(6) + rng.normal(size=N)

@@ -12,7 +12,7 @@ from ppv._conditioning import units
 from ppv._conditioning.conditioner import Tile
 from ppv._conditioning.evidence import FALSE_ALARM, agreement, bar, squared_scores
 from ppv._conditioning.features import Features, legendre, standardise
-from ppv._conditioning.index import fit_index
+from ppv._conditioning.index import add_features, beyond, fit_index
 from ppv._conditioning.learners import linked, stack
 from ppv._conditioning.network import Network, batches, quadratic_bound, starting_weights
 from ppv._conditioning.probes import between_cells, products
@@ -106,6 +106,23 @@ def test_a_wave_is_found_from_a_frequency_near_it(rng):
     z, frequency = rng.normal(size=(6, N)), rng.normal(size=6) * 3
     pull = np.sin(frequency @ z + 1) + rng.normal(size=N)
     np.testing.assert_allclose(climb(frequency + 0.5, z, pull), frequency, atol=0.1)
+
+
+def test_each_point_takes_on_features_of_its_own(rng):
+    shared, own, y = rng.normal(size=(3, N)), rng.normal(size=(2, 4, N)), rng.normal(size=(2, N))
+    y += own[:, 0] + shared[0]
+    basis = nest(shared.copy(), [3])[0]
+    straight = Residuals.of(*Projection(basis, LAYOUT.folds).residuals(y, np.array([3, 3])))
+    fit = add_features(straight, beyond(own, basis), LAYOUT.folds)
+    for point, design in enumerate(np.vstack([shared, rows]) for rows in own):
+        fold, rest = LAYOUT.folds[0], slice(N // 4, N)
+        inside, outside = (
+            y[point] - np.linalg.lstsq(design[:, rows].T, y[point, rows])[0] @ design
+            for rows in (slice(None), rest)
+        )
+        np.testing.assert_allclose(fit.inside[point], inside, atol=1e-3)
+        # The two sets are orthogonal over all draws, and only nearly so without a fold.
+        assert np.mean(np.square(fit.outside[point, fold] - outside[fold])) < 7 / N
 
 
 @pytest.mark.parametrize("link", [np.exp, np.tanh, lambda t: np.maximum(t, 0)])

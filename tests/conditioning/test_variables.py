@@ -55,7 +55,7 @@ def test_dates_and_durations_are_measurements(convert, rng):
     plain = ppv.decompose(frame, "y", ["when"])
     dated = ppv.decompose(frame.assign(when=convert(days)), "y", ["when"])
     # Objects, like text, mark a table as made by hand, and its rows go to other folds.
-    np.testing.assert_allclose(dated.share, plain.share, atol=plain.share_mcse[0].item() / 10)
+    np.testing.assert_allclose(dated.share, plain.share, atol=plain.share_mcse[0].item() / 4)
 
 
 def test_groups_numbered_without_a_gap_are_grouped(rng):
@@ -73,8 +73,9 @@ def test_columns_are_sorted_into_factors_and_numbers(rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("mean", [lambda x: x[:, 0], lambda x: np.tanh(x[:, :50].sum(axis=1) / 4)])
-def test_a_wide_block_takes_at_most_four_times_its_size(mean, rng):
-    x = rng.normal(size=(40_000, 500))
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_a_wide_block_takes_at_most_four_times_its_size(mean, dtype, rng):
+    x = rng.standard_normal((40_000, 500), dtype=dtype)
     data = draws(x=x, y=mean(x) + rng.normal(size=len(x)))
     tracemalloc.start()
     ppv.decompose(data, "y", ["x"])

@@ -1,6 +1,6 @@
 """Collecting the columns of a sample that show whether its rows are a chain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from math import prod
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppv._core.estimate import Array
 from ppv._inputs.traces.columns import REPEAT, USUAL_DIMS
 from ppv._inputs.traces.order import Arrangement, Column, arrange, separating
 
@@ -51,6 +52,15 @@ def arrangement_of(
     blocks = [step.name for step in named if _is_by_design(sample, step.name, steps[step.name])]
     blocks += [] if independent else _joined_by(sample, named)
     return arrange(named, others, list(dict.fromkeys(blocks)), chains, independent)
+
+
+def continuous_columns(sample: "Draws", arrays: Mapping[str, xr.DataArray]) -> Iterator[Array]:
+    """The first element of some of the `arrays`, or else of the target. Each is read when asked."""
+    held = [a for a in arrays.values() if a.dtype.kind == "f" and a.chunks is None]
+    for array in [a for a in held if sample.draw_dims(a)][:MAX_ELEMENTS] or [sample.template]:
+        with suppress(ValueError, IndexError):
+            first = array.isel(dict.fromkeys(sample.point_dims(array), 0))
+            yield sample.values(first, str(array.name)).astype(float)
 
 
 def _is_plain(array: xr.DataArray) -> bool:

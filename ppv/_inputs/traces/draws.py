@@ -13,7 +13,7 @@ from ppv._core.blocks import boxes, fitting
 from ppv._core.estimate import Array
 from ppv._core.layout import MIN_DRAWS, Layout
 from ppv._inputs.traces.columns import LOG_WEIGHT, REPEAT, USUAL_DIMS
-from ppv._inputs.traces.design import arrangement_of
+from ppv._inputs.traces.design import arrangement_of, continuous_columns
 from ppv._messages import listing, suggestion
 
 type Labels = dict[Hashable, Array]
@@ -124,13 +124,15 @@ class Draws:
                 f"Too few draws: {self.size}, and at least {MIN_DRAWS} are needed (thousands for "
                 "useful errors). Sample more, or pass a table of models to `ppv.average`."
             )
+        columns = continuous_columns(self, {**(beside or {}), **(steps or {})})
         if arrangement := arrangement_of(self, independent, steps or {}, beside or {}):
             self._keep(arrangement.rows)
             self._notes.append(arrangement.note)
             weights = None if weights is None else weights[arrangement.rows]
-            return Layout(arrangement.folds, weights, arrangement.dealt)
+            return Layout(arrangement.folds, weights, arrangement.dealt, columns)
         chained = "chain" in self.labels or len(self.labels) > 1
-        return Layout(next(iter(self.labels.values())) if chained else np.zeros(self.size), weights)
+        chains = next(iter(self.labels.values())) if chained else np.zeros(self.size)
+        return Layout(chains, weights, columns=columns)
 
     def labelled(self, weights: Any) -> xr.DataArray:
         """Weights for all the draws of the array, under its coordinates."""
