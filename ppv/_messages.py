@@ -11,7 +11,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-QUIET_SECONDS = 1.0
+QUIET_SECONDS, FRAME_SECONDS = 1.0, 0.2
 
 
 class ReliabilityWarning(UserWarning):
@@ -45,47 +45,54 @@ class _Loop:
     done: int = 0
 
 
-class _Bar:
+class _Bar(threading.Thread):
     """One bar for a whole call, which appears once that has proved slow.
 
     It counts the outermost loop that has more than one round, and only pulses while there is none.
     """
 
     def __init__(self, description: str) -> None:
-        self.description, self.loops = description, list[_Loop]()
-        self.progress: Any = None
-        self.lock, self.is_closed = threading.Lock(), False
-        self.timer = threading.Timer(QUIET_SECONDS, self._open)
-        self.timer.daemon = True
-        self.timer.start()
-
-    def update(self) -> None:
-        with self.lock:
-            if self.progress is not None:
-                loop = [*self.loops, _Loop(self.description, None)][0]
-                [task] = self.progress.tasks
-                task.description, task.total = loop.description, loop.total
-                task.completed = loop.done
+        super().__init__(daemon=True)
+        self.whole, self.loops = _Loop(description, None), list[_Loop]()
+        self.closed = threading.Event()
+        self.start()
 
     def close(self, finished: bool) -> None:
-        self.timer.cancel()
-        with self.lock:
-            self.is_closed = True
-            if self.progress is not None:
-                if finished:
-                    self.progress.update(self.progress.task_ids[0], total=1, completed=1)
-                self.progress.stop()
+        if finished:
+            self.whole.total = self.whole.done = 1
+        self.closed.set()
+        self.join()
 
-    def _open(self) -> None:
+    def run(self) -> None:
+        if self.closed.wait(QUIET_SECONDS):
+            return
         from rich.console import Console
         from rich.progress import Progress
 
-        with self.lock:
-            if not self.is_closed:
-                self.progress = Progress(console=Console(stderr=True), redirect_stdout=False)
-                self.progress.add_task(self.description, total=None)
-                self.progress.start()
-        self.update()
+        progress = Progress(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False)
+        progress.add_task("")
+        [task], is_last = progress.tasks, False
+        with _drawing(progress) as draw:
+            while not is_last:
+                is_last = self.closed.wait(FRAME_SECONDS)
+                loop = [*self.loops, self.whole][0]
+                task.description, task.total = loop.description, loop.total
+                progress.update(task.id, completed=loop.done)
+                draw()
+
+
+@contextmanager
+def _drawing(progress: Any) -> Iterator[Callable[[], object]]:
+    if not progress.console.is_jupyter:
+        with progress:
+            yield progress.refresh
+        return
+    # Rich's own display in a notebook needs ipywidgets.
+    from IPython.display import display
+
+    handle = display({"text/plain": ""}, raw=True, display_id=True)
+    yield lambda: handle.update(progress.get_renderable().renderables[0])
+    handle.update({"text/plain": ""}, raw=True)
 
 
 _bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
@@ -99,16 +106,14 @@ def waiting(description: str, show: bool, total: int = 0) -> Iterator[Callable[[
         yield lambda count: None
         return
     outer, loop, finished = _bar.get(), _Loop(description, total), False
-    bar = outer if outer and not outer.is_closed else _Bar(description)
+    bar = outer if outer and not outer.closed.is_set() else _Bar(description)
     _bar.set(bar)
 
     def advance(count: int) -> None:
         loop.done += count
-        bar.update()
 
     bar.loops += [loop] * (total > 1)
     try:
-        advance(0)
         yield advance
         finished = True
     finally:

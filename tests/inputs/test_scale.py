@@ -59,6 +59,7 @@ def test_lazy_target_is_never_whole_in_memory(rng, monkeypatch):
     [
         "y = dask.array.random.random((4000, 10**6), chunks=(4000, 2000)); "
         "ppv.decompose(xr.Dataset({'y': (['draw', 'obs'], y)}), mean='y', sd=1)",
+        "ppv.models.dpmp([1, 5], draws=50, progressbar=False); "  # compiling cannot be stopped
         "ppv.models.dpmp([1, 5, 9, 20], draws=10**6)",
     ],
 )
