@@ -125,7 +125,7 @@ def partition(
         random_seed=random_seed,
         progressbar=progressbar,
     )
-    request = arguments.request()
+    request = arguments.request(of_spread=True)
     refuse_uncertain(new_data, "the rows are already the predictors' distribution. Give values.")
     if isinstance(new, set | frozenset) or not all(isinstance(n, str) for n in request.new_names):
         raise TypeError(

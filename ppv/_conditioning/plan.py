@@ -18,12 +18,14 @@ class Given:
     """The `variables` to condition on, or None if they are known to fix the conditional mean.
 
     `effects` names the new groups among them, and so the layer of moments to use. `parts` are
-    the places of those in `Moments.parts` that the variables fix.
+    the places of those in `Moments.parts` that the variables fix. An input may bring a
+    `conditioner` of its own.
     """
 
     variables: Sequence[Variable] | None = ()
     effects: Effects = NO_EFFECTS
     parts: Sequence[int] = ()
+    conditioner: Conditioner | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,8 @@ def _is_lean(conditioner: Conditioner) -> bool:
 def _conditioner(given: Given, layout: Layout, finer: Grouping | None) -> Conditioner:
     if given.variables is None:
         return Determined()
+    if given.conditioner is not None:
+        return given.conditioner
     if not any(len(variable.numbers) for variable in given.variables):
         codes = cells([factor for v in given.variables for factor in v.factors], layout.size)
         if lone_weight(codes, layout) <= layout.max_lone_weight:

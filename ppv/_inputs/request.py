@@ -67,7 +67,7 @@ class Request(Arguments):
 
     `class_dim` is where probabilities have their classes, and `options` the dimension along which
     a decision is made. `factors` are those of the average to which this model belongs.
-    `of_spread` says that the outcome's sd is decomposed too.
+    `of_spread` says that each draw's own variance matters, and not only their average.
     """
 
     transform: Transform | None = None

@@ -204,7 +204,7 @@ class Engine:
         variances = [variance for variance in tails if not random_parts([variance], values)]
         if not variances:
             return False
-        function = Batched(variances, list(values))
+        function = Batched(self.randomness.rewrite(variances), list(values))
         return any(
             np.isposinf(part).any()
             for rows in runs(self.draws, RUN)

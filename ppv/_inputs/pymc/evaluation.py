@@ -16,6 +16,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, FunctionGraph, Op, ancestors, rewrite_graph, vectorize_graph
 from pytensor.scan.op import Scan
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.internals import vectorises
 from ppv._inputs.pymc.operations import Tensor, generators, is_array, operation
@@ -129,6 +130,8 @@ def _use_numpy(node: Apply) -> list[Tensor] | None:
     if isinstance(node.op, ViewOp):
         # Every Deterministic is one, and it would be called once for each draw and node.
         return list(node.inputs)
+    if operation(node.outputs[0]) in ("Add", "Mul") and len(node.inputs) == 1:
+        return [node.inputs[0].astype(node.outputs[0].dtype)]
     if Loop.can_run(node):
         return Loop(node.op).outputs(node)
     # Such a graph would be compiled when first run, which takes seconds.
@@ -173,6 +176,7 @@ class Batched:
         self.inputs = [*parameters, *noises]
         stand_ins = {value: value.type() for value in self.inputs}
         outputs = Rewriter({}, _use_numpy)(_stabilised(Rewriter(stand_ins)(outputs)))
+        self.has_loop = any(map(_is_loop, ancestors(outputs)))
         outputs, by_node = _with_leading_axis(outputs, [stand_ins[noise] for noise in noises])
         outputs, inputs = _with_leading_axis(outputs, [*map(stand_ins.get, parameters), *by_node])
         self.function = numpy_function([*inputs, *indices], outputs)
@@ -191,7 +195,7 @@ class Loop:
     """A `Scan` that takes each step for all draws at once. PyTensor would run it draw by draw."""
 
     def __init__(self, op: Scan) -> None:
-        self.op, self.step = op, cache(self._step)
+        self.op, self.steps = op, dict[tuple[bool, ...], Batched]()
         self.taps = op.info.mit_sot_in_slices + op.info.sit_sot_in_slices
 
     @staticmethod
@@ -223,26 +227,28 @@ class Loop:
             return np.broadcast_to(array, own + core).reshape(prod(own), *core)
 
         inputs = [count, *arrays]
-        sequences = [by_draw(array) for array in op.outer_seqs(inputs)]
+        sequences = [_by_time(by_draw(array)) for array in op.outer_seqs(inputs)]
         fixed = [by_draw(array) for array in op.outer_non_seqs(inputs)]
         starts = [*op.outer_mitsot(inputs), *op.outer_sitsot(inputs)]
-        states = [by_draw(array, always=True).copy() for array in starts]
+        states = [_by_time(by_draw(array, always=True)) for array in starts]
         others: list[list[Array]] = [[] for _ in range(op.info.n_nit_sot)]
         for time in range(count.flat[0]):
-            now = [sequence[:, time] for sequence in sequences]
+            now = [sequence[time] for sequence in sequences]
             for state, taps in zip(states, self.taps, strict=True):
-                now += [state[:, time + tap - min(taps)] for tap in taps]
+                now += [state[time + tap - min(taps)] for tap in taps]
             results = self._advance([*now, *fixed])
             for state, taps, result in zip(states, self.taps, results, strict=False):
-                state[:, time - min(taps)] = result
+                state[time - min(taps)] = result
             for other, result in zip(others, results[len(states) :], strict=True):
                 other.append(np.broadcast_to(result, (prod(batch), *result.shape[1:])).copy())
-        paths = [*states, *(np.stack(other, axis=1) for other in others)]
+        paths = [path.swapaxes(0, 1) for path in (*states, *map(np.stack, others))]
         paths = [path.reshape(*batch, *path.shape[1:]) for path in paths]
         return paths if len(paths) > 1 else paths[0]
 
     def _advance(self, arrays: Sequence[Array]) -> list[Array]:
-        step = self.step(tuple(len(array) > 1 for array in arrays))
+        if (varies := tuple(len(array) > 1 for array in arrays)) not in self.steps:
+            self.steps[varies] = self._step(varies)
+        step = self.steps[varies]
         varying = dict(zip(step.inputs, (a for a in arrays if len(a) > 1), strict=True))
         return [found[:, 0] for found in step(varying, [a[0] for a in arrays if len(a) == 1])]
 
@@ -250,6 +256,18 @@ class Loop:
         inputs, outputs = loop_body(self.op)
         same = [value for value, own in zip(inputs, varies, strict=True) if not own]
         return Batched(outputs, list(compress(inputs, varies)), indices=same)
+
+
+def _by_time(array: Array) -> Array:
+    """A copy with shape (time, draw, ...), in which one element's draws are side by side."""
+    found = np.empty((*array.shape[1:], len(array)), array.dtype)
+    for rows in chunks(len(array), 8 * array[0].size, least=16):
+        found[..., rows] = np.moveaxis(array[rows], 0, -1)
+    return np.moveaxis(found, -1, 1)
+
+
+def _is_loop(tensor: Tensor) -> bool:
+    return operation(tensor) == "Vectorised" and isinstance(tensor.owner.op.function, Loop)
 
 
 def loop_body(op: Scan) -> tuple[list[Tensor], list[Tensor]]:

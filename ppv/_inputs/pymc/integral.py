@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.random import SeedSequence
 
-from ppv._core.blocks import Effects, Layers, Moments
+from ppv._core.blocks import NO_EFFECTS, Effects, Layers, Moments
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.noises import Noises
 from ppv._inputs.pymc.operations import Tensor
@@ -69,6 +69,10 @@ class Integral:
             known: Moments(found[0], found[1], (*found, None)[2], None, infinite, undefined)
             for known, found in arrays.items()
         }
+
+    def means(self, block: Points) -> Array:
+        """The mean alone, with every effect integrated out."""
+        return self.layers(block, frozenset([NO_EFFECTS]), SeedSequence(0))[NO_EFFECTS].mean
 
     def _at(
         self, rows: slice | Array, noises: Mapping[Tensor, Array], block: Points

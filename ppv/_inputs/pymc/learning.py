@@ -91,6 +91,17 @@ class Learning:
 
         return list(dict.fromkeys(fixed_parts(prediction.moments[0], is_fixed)))
 
+    def held(self, step: Step) -> dict[Tensor, Array]:
+        """The places of the elements that the step names, for each of the parameters."""
+        prediction, variables, found = self.prediction, self.graph.variables, dict[Tensor, Array]()
+        for part in self._some_fitted(step):
+            tensor, places = variables[part.variable], np.array(part.places)
+            found[tensor] = np.union1d(found.get(tensor, places), places)
+        for name in self._names(step):
+            if (values := prediction.values.get(variables.get(name))) is not None:
+                found[variables[name]] = np.arange(values[0].size)
+        return found
+
     def known(self, step: Step) -> Known:
         """What the step tells every point about the parameters, if it is worth a section."""
         if self.objection(step) or self._fixes_mean(step):

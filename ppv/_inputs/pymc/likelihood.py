@@ -155,7 +155,8 @@ def tail_variances(tensor: Tensor, given: Collection[Tensor]) -> Iterator[Tensor
         if exponent and kind(part) in POWER_TAILS:
             yield pt.constant(np.inf)
         elif is_distribution(part) and (found := moments(part)):
-            yield found[1]
+            if kind(part) not in ("NormalRV", "MvNormalRV"):
+                yield found[1]
             inputs = location_and_scale(part)
         elif isinstance(part.owner.op, OpFromGraph) and name not in ("Softmax", "LogSoftmax"):
             inputs = [inlined(part.owner)[part.index]]

@@ -29,6 +29,8 @@ from ppv._inputs.pymc.scaling import Factors
 # Loadings that depend on so few numbers are found for a table of those, to this relative error,
 # if that spares so many values.
 MAX_TABULATED, TOLERANCE, WORTHWHILE = 4, 1e-6, 2**20
+# The nodes that such a table usually takes for each number.
+TABLE_ORDER = 12
 
 type Values = Mapping[Tensor, Array]
 type Variances = Callable[[slice | Array], Array]
@@ -74,6 +76,11 @@ class Loadings:
     def nodes(self) -> int:
         """How many times the graph must be evaluated for each draw."""
         return len(self.dimensions) if sum(self.sizes) > MAX_TABULATED else 0
+
+    def cost(self, draws: int) -> int:
+        """About how many values must be worked out for the variances at so many draws."""
+        count = min(draws, TABLE_ORDER ** min(sum(self.sizes), MAX_TABULATED + 1))
+        return count * len(self.dimensions) * self.size
 
     def variances(self, values: Values, block: Points, draws: int) -> Variances:
         """A function from some of the draws to the variances there, with shape (draw, point)."""

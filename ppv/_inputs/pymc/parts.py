@@ -7,6 +7,7 @@ in a posterior they also tell about the parameters that remain unknown.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 import pytensor.tensor as pt
@@ -64,7 +65,7 @@ def with_parts(blocks: Sequence[Block], parts: Sequence[Part], engine: Engine) -
     randomness = engine.randomness
     evaluators = []
     for part in parts:
-        total = pt.add(*(sign * addend for sign, addend in part))
+        total = reduce(pt.add, (addend if sign > 0 else -addend for sign, addend in part))
         pair, sizes = [total, pt.zeros((1,) * total.ndim)], randomness.dependence.sizes
         evaluators.append(Evaluator(pair, randomness.given, [], engine.points, engine.draws, sizes))
     return [

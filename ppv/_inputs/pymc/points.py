@@ -18,6 +18,11 @@ from ppv._inputs.pymc.slicing import Slicer
 from ppv._inputs.traces.draws import select
 from ppv._results.description import Axes
 
+# A loop works on one step at a time, so it is given this many times the draws of other graphs.
+LOOP_STEPS = 8
+# A block holds about so many arrays, so it is narrower than the points that one array could hold.
+LAYERS = 8
+
 
 class OutOfRangeError(ValueError):
     """A mean or a variance is invalid."""
@@ -124,7 +129,7 @@ class Evaluator:
         sizes: tuple[Collection[int], Collection[int]],
     ) -> None:
         self.whole, self.sizes = prod(points.shape), sizes
-        self.sliced = self.whole > fitting(draws)
+        self.sliced = self.whole > fitting(draws * LAYERS)
         indices = [pt.lvector() for _ in points.shape] if self.sliced else []
         outputs, complete = list(moments), True
         for axis, index in enumerate(indices):
@@ -141,7 +146,8 @@ class Evaluator:
             max((n if n % self.whole else n // self.whole * points for n in sizes), default=1)
             for sizes in self.sizes
         )
-        return chunks(draws, max(fixed, nodes * max(noisy, points, block.width)))
+        each = max(fixed, nodes * max(noisy, points, block.width))
+        return chunks(draws, each // LOOP_STEPS if self.function.has_loop else each)
 
     def __call__(self, values: Mapping[Tensor, Array], block: Points) -> tuple[Array, Array]:
         if self.sliced:

@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.graph import Apply
+from pytensor.graph import Apply, ancestors
 
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.dependence import additive_places
 from ppv._inputs.pymc.evaluation import function_name
 from ppv._inputs.pymc.operations import (
     COPIES,
+    SHAPES,
     Tensor,
     is_array,
     is_random,
@@ -112,10 +113,15 @@ class Unscaling:
 
     def __call__(self, node: Apply) -> Sequence[Tensor] | None:
         name = function_name(node.outputs[0])
+        if name in (*SHAPES, "Second") and self._needs_matrix(measured := node.inputs[0]):
+            # Or else a whole matrix would be made at each draw, for the sake of a shape.
+            [shape] = self.evaluate([measured.shape])
+            zeros = _fixed(measured, np.broadcast_to(np.zeros((), measured.dtype), shape))
+            return remade(node, [zeros, *node.inputs[1:]]).outputs
         if name not in ("Dot", "matrix_root", "_condition"):
             return None
         for place, matrix in enumerate(node.inputs[: 2 if name == "Dot" else 1]):
-            if sum(not flat for flat in matrix.type.broadcastable) < 2:
+            if not _is_matrix(matrix):
                 continue
             scale, rest = self.factors.split(matrix)
             if self.factors.varies(rest):
@@ -130,6 +136,11 @@ class Unscaling:
                 inputs[place] = _fixed(rest, *self.evaluate([rest]))
                 return [(scale * remade(node, inputs).outputs[0]).astype(node.outputs[0].dtype)]
         return None
+
+    def _needs_matrix(self, tensor: Tensor) -> bool:
+        given, varies = self.factors.given, self.factors.varies
+        made = (own for own in ancestors([tensor], blockers=given) if own not in given)
+        return any(_is_matrix(own) and varies(own) for own in made)
 
     def _conditioned(self, node: Apply, scale: Tensor, cov: Tensor) -> Sequence[Tensor] | None:
         """With the covariance s K, only the remaining covariance and the distance depend on s."""
@@ -149,6 +160,10 @@ class Unscaling:
 
         rest = pt.atleast_Nd(rest, n=node.outputs[1].ndim)
         return [times(weights), scale * rest, (times(inverse) * gap).sum(-1) / scale]
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return is_array(tensor) and sum(not flat for flat in tensor.type.broadcastable) > 1
 
 
 def _fixed(tensor: Tensor, value: Array) -> Tensor:

@@ -13,6 +13,7 @@ import pytensor.tensor as pt
 from ppv._core.blocks import Block, Layers
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.engine import Engine
+from ppv._inputs.pymc.imputing import Imputed
 from ppv._inputs.pymc.operations import Tensor
 from ppv._inputs.pymc.points import Evaluator, Points
 
@@ -64,11 +65,12 @@ class SectionBlock(Block):
 
     block: Block
     points: Points
-    sections: Sequence[Section]
+    sections: Sequence[Section | Imputed]
 
     def read(self) -> Layers:
         layers = self.block.read()
         some = next(iter(layers.values()))
         own = [section.at(self.points, len(some.mean)) for section in self.sections]
-        parts = np.stack([*(() if some.parts is None else some.parts), *own])
+        own = [*(() if some.parts is None else some.parts), *own]
+        parts = np.stack(own) if len(own) > 1 else own[0][None]
         return {effects: replace(moments, parts=parts) for effects, moments in layers.items()}

@@ -22,16 +22,16 @@ from ppv._inputs.pymc.operations import Tensor, value_ancestors
 from ppv._inputs.pymc.points import Evaluator, Points
 from ppv._inputs.pymc.prediction import Prediction
 from ppv._inputs.pymc.quadrature import Quadrature
-from ppv._inputs.pymc.simulation import MAX_VALUES
+from ppv._inputs.pymc.simulation import MAX_VALUES, REPLICATES
 
 if TYPE_CHECKING:
     from ppv._inputs.pymc.engine import Randomness
 
 # Loadings that differ from draw to draw are found in up to so many dimensions.
 MAX_AFFINE_DIMENSIONS = 200
+# Past so many values, a variance is left to mirrored replicates, whose mean is exact too.
+MAX_COST = 2**24
 MAX_PREDICTORS = 6
-# A block has several layers, so it is narrower than the points that an array of one could hold.
-LAYERS = 4
 
 
 class Shortcuts:
@@ -102,6 +102,10 @@ class Shortcuts:
         ]
         if sum(own.nodes for own in loadings) > MAX_AFFINE_DIMENSIONS:
             return None
+        cost = sum(own.cost(self.draws) for own in loadings if own.steering)
+        dimensions = sum(len(own.dimensions) for own in loadings)
+        if not self.prediction.careful and cost > MAX_COST and dimensions > REPLICATES:
+            return None
         return solver(loadings, *self._arguments(moments, points, Evaluator))
 
     def _collapsed(self) -> Collapsed | None:
@@ -156,7 +160,7 @@ class Shortcuts:
             randomness.given,
             noises.tensors,
             points,
-            self.draws * LAYERS,
+            self.draws,
             randomness.dependence.sizes,
         )
         sampled = np.random.default_rng(self.seed).normal(size=(self.draws, len(noises.owners)))

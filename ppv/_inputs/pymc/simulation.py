@@ -24,12 +24,14 @@ from ppv._inputs.pymc.rewriting import generator
 from ppv._messages import track
 
 # A variance needs only the few, since their noise is taken out again.
-FEW_REPLICATES, REPLICATES = 4, 32
+FEW_REPLICATES, REPLICATES = 6, 32
 # Where there is time, there are more replicates: up to so many in all, on so many values.
 AMPLE_REPLICATES, AMPLE_VALUES = 2**17, 2**24
 # The same for a sampler that takes one draw at a time.
 AMPLE_CALLS = 2**14
 MAX_VALUES = 50_000_000
+# Symmetric families, whose last two parameters are a location and a scale.
+SYMMETRIC = {"NormalRV", "StudentTRV", "LaplaceRV", "LogisticRV"}
 
 type Values = dict[Tensor, Array]
 
@@ -73,7 +75,7 @@ class Simulation:
         is_quick = all(stage.is_vectorised for stage in self.stages)
         most = max(AMPLE_REPLICATES, REPLICATES * draws) if is_quick else AMPLE_CALLS
         ample = min(most, AMPLE_VALUES // largest) // draws
-        self.replicates = max(REPLICATES if careful else FEW_REPLICATES, ample)
+        self.replicates = max(REPLICATES if careful else FEW_REPLICATES, ample // 2 * 2)
 
     @cached_property
     def sampled(self) -> Values:
@@ -102,38 +104,55 @@ class Simulation:
         """Moments given each draw and the `known` effects.
 
         The mean of a few replicates is noisy; how noisy is passed on, so that the estimator can
-        take it out again.
+        take it out again. Symmetric noise comes in mirrored pairs, in which all that is odd in it
+        cancels.
         """
-        is_open = any(owner(stage.outputs[0]) not in known for stage in self.stages)
-        replicates = self.replicates if is_open else 1
+        unknown = [stage for stage in self.stages if owner(stage.outputs[0]) not in known]
+        replicates = self.replicates if unknown else 1
+        paired = any(stage.is_symmetric for stage in unknown)
         mean, var, noise = np.zeros((3, self.draws, block.width))
         infinite, undefined = np.zeros((2, block.width), dtype=bool)
-        for rows, (means, variances, *missing) in self._runs(block, replicates, known, seed):
+        runs = self._runs(block, replicates, known, seed, paired)
+        for rows, (means, variances, *missing) in runs:
             infinite, undefined = infinite | missing[0], undefined | missing[1]
-            spread = means.var(axis=1, ddof=1) if means.shape[1] > 1 else 0
-            mean[rows], var[rows] = means.mean(axis=1), variances.mean(axis=1) + spread
-            noise[rows] = spread / replicates
+            mean[rows], var[rows] = (centre := means.mean(axis=1)), variances.mean(axis=1)
+            if means.shape[1] > 1:
+                gaps = means - centre[:, None]
+                apart = np.add(*np.split(gaps, 2, axis=1)) / 2 if paired else gaps
+                noise[rows] = _mean_square(apart) / (apart.shape[1] - 1)
+                var[rows] += _mean_square(gaps) + noise[rows]
         return Moments(mean, var, noise=noise, infinite=infinite, undefined=undefined)
 
     def _runs(
-        self, block: Points, replicates: int, known: Effects, seed: SeedSequence
+        self,
+        block: Points,
+        replicates: int,
+        known: Effects,
+        seed: SeedSequence,
+        paired: bool = False,
     ) -> Iterator[tuple[slice, tuple[Array, Array, Array, Array]]]:
         rng, runs = np.random.default_rng(seed), self.evaluate.rows(block, replicates, self.draws)
         for rows in track(runs, len(runs), "Simulating", self.progressbar):
-            found = self.evaluate(self._drawn(rows, replicates, known, rng), block)
+            found = self.evaluate(self._drawn(rows, replicates, known, rng, paired), block)
             yield rows, check_moments(*found, self.name)
 
-    def _drawn(self, rows: slice, replicates: int, known: Effects, rng: Generator) -> Values:
+    def _drawn(
+        self, rows: slice, replicates: int, known: Effects, rng: Generator, paired: bool = False
+    ) -> Values:
         values = {tensor: draws[rows] for tensor, draws in self.values.items()}
         size = (rows.stop - rows.start, replicates)
         for stage in self.stages:
             if owner(stage.outputs[0]) in known:
                 drawn = [self.sampled[output][rows] for output in stage.outputs]
             else:
-                drawn = stage(values, size, rng)
+                drawn = stage(values, size, rng, paired)
             for output, value in zip(stage.outputs, drawn, strict=True):
                 values[output] = np.broadcast_to(value, (*size, *value.shape[2:]))
         return values
+
+
+def _mean_square(gaps: Array) -> Array:
+    return np.einsum("drp,drp->dp", gaps, gaps) / gaps.shape[1]
 
 
 class Stage:
@@ -152,6 +171,7 @@ class Stage:
         # A user's own sampler need not broadcast, so it is called for one draw at a time.
         is_standard = isinstance(node.op, RandomVariable) and bool(kind(rv))
         self.is_vectorised = is_standard or has_noise_form(rv)
+        self.is_symmetric = is_standard and kind(rv) in SYMMETRIC
         if self.is_vectorised:
             inputs = node.op.dist_params(node) if is_standard else parameters(rv)
         else:
@@ -163,7 +183,10 @@ class Stage:
         }
         self.inputs, self.arguments = inputs, Batched(inputs, given, earlier)
 
-    def __call__(self, values: Values, size: tuple[int, int], rng: Generator) -> list[Array]:
+    def __call__(
+        self, values: Values, size: tuple[int, int], rng: Generator, paired: bool = False
+    ) -> list[Array]:
+        """If `paired`, the second half of the replicates may mirror the first."""
         op, rv, arguments = self.node.op, self.outputs[0], self.arguments(values)
         if not self.is_vectorised:
             return self._one_by_one(arguments, size, rng)
@@ -174,8 +197,16 @@ class Stage:
         ]
         if not isinstance(op, RandomVariable):
             return [Quantile(kind(rv))(rng.normal(size=(*size, *batch)), *arguments)]
+        shapes = arguments[:-2]
+        can_mirror = paired and self.is_symmetric and all(own.shape[1] == 1 for own in shapes)
         try:
-            drawn = op.rng_fn(rng, *arguments, (*size, *batch))
+            if can_mirror and arguments[-1].min(initial=0) >= 0:
+                half = op.rng_fn(rng, *shapes, 0.0, 1.0, (size[0], size[1] // 2, *batch))
+                drawn = np.concatenate([half, -half], axis=1)
+                drawn *= arguments[-1]
+                drawn += arguments[-2]
+            else:
+                drawn = op.rng_fn(rng, *arguments, (*size, *batch))
         except ValueError as error:
             raise ValueError(
                 f"At some draws a {kind(rv).removesuffix('RV')} distribution has parameters out of "

@@ -19,6 +19,7 @@ from ppv._inputs.pymc import checks, report
 from ppv._inputs.pymc.changes import Planner
 from ppv._inputs.pymc.engine import ModelBlock, Randomness
 from ppv._inputs.pymc.fitted import recall_fit
+from ppv._inputs.pymc.imputing import MIN_POINTS, Imputed, imputed
 from ppv._inputs.pymc.inputs import checks as input_checks
 from ppv._inputs.pymc.inputs.learning import learning_for
 from ppv._inputs.pymc.inputs.summing import engine_for
@@ -32,6 +33,7 @@ from ppv._inputs.pymc.simulation import MAX_VALUES
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
 from ppv._inputs.steps import Each, Step, Steps
+from ppv._inputs.studies.study import trials
 from ppv._inputs.traces.draws import Draws, select
 from ppv._inputs.traces.source import find_weights
 from ppv._inputs.traces.trace import Trace
@@ -171,17 +173,25 @@ class ModelSource(DrawSource):
         A step that fixes none, or holds only some elements of a variable, gets a section.
         """
         steps = [self.steps.learned(known, self.parameters) for known in wanted]
+        shared = {step.key: own for step in steps if (own := self._imputed(step))}
+        steps = [step for step in steps if step.key not in shared]
         fixed = {step.key: self.learning.parts(step) for step in steps}
         parts = list(dict.fromkeys(part for own in fixed.values() for part in own))[:MAX_PARTS]
         places = {key: [parts.index(p) for p in own if p in parts] for key, own in fixed.items()}
-        sections: list[Section] = []
+        sections: list[Section | Imputed] = []
         for step in (step for step in steps if step.elements or not places[step.key]):
             if section := self.sections.of(self.learning.known(step)):
                 places[step.key].append(len(parts) + len(sections))
                 sections.append(section)
 
+        conditioners = {}
+        for key, own in shared.items():
+            conditioners[key] = own.conditioner(len(parts) + len(sections))
+            sections.append(own)
+
         def reveal(step: Step) -> Given:
-            return replace(self.reveal(step), parts=places[step.key])
+            given, key = self.reveal(step), step.key
+            return replace(given, parts=places.get(key, ()), conditioner=conditioners.get(key))
 
         def blocks(effects: frozenset[Effects]) -> Sequence[Block]:
             plain = self.engine.blocks(effects, self.classes, len(parts) + len(sections))
@@ -194,6 +204,12 @@ class ModelSource(DrawSource):
             ]
 
         return self.estimate(wanted, measure, reveal, blocks)
+
+    def _imputed(self, step: Step) -> Imputed | None:
+        # A study's statistics are added later, so they would be missing from this regression.
+        if self.points.width < MIN_POINTS or trials(step.members):
+            return None
+        return imputed(self.engine, self.layout, self.reveal(step), self.learning.held(step))
 
     def _description(self) -> Description:
         prediction, contrast, axes = self.prediction, self.points.contrast, self.points.axes

@@ -123,11 +123,26 @@ class Factor:
         return {self.name: self.asked, **dict(zip(names, self.indices, strict=False))}
 
 
-def check(seed):
+# Transforms, each with its mean and second moment under the normal likelihood.
+TRANSFORMS = {
+    "threshold": (lambda y: y > 0.2, lambda eta: [special.ndtr((eta - 0.2) / 0.5)] * 2),
+    "exp": (lambda y: np.exp(y / 2), lambda eta: [np.exp(eta / 2 + 1 / 32), np.exp(eta + 1 / 8)]),
+}
+
+
+def check(seed, affine=False):
+    """An `affine` model has a predictor that is linear in normal effects."""
     rng = np.random.default_rng(seed)
     factors = [Factor.random(name, rng) for name in "gh"[: rng.integers(1, 3)]]
+    for factor in factors if affine else ():
+        factor.prior, factor.use = "centred", rng.choice(["own", "difference", "membership"])
     family = LIKELIHOODS[rng.choice(list(LIKELIHOODS))]
+    transform = None
+    if affine and rng.random() < 0.3:
+        transform, raw = TRANSFORMS[rng.choice(list(TRANSFORMS))]
+        family = LIKELIHOODS["normal"][0], lambda eta: (raw(eta)[0], raw(eta)[1] - raw(eta)[0] ** 2)
     reduction = REDUCTIONS[rng.choice(list(REDUCTIONS))] if rng.random() < 0.25 else None
+    reduction = None if affine else reduction
     contrast = rng.normal(size=ROWS) if reduction is None and rng.random() < 0.3 else None
     fitted_x, x, centred = rng.normal(2, 1, 8), rng.normal(2, 1, ROWS), rng.random() < 0.5
 
@@ -152,6 +167,8 @@ def check(seed):
         new_data={"x": x} | {k: v for factor in factors for k, v in factor.new_data.items()},
         new=[factor.name for factor in factors],
         contrast=contrast,
+        transform=transform,
+        transform_of=None if transform is None or contrast is None else "points",
         random_seed=seed,
         progressbar=False,
     )
@@ -186,3 +203,11 @@ def test_shortcuts_agree_with_nested_simulation():
 @pytest.mark.parametrize("seed", range(20, 220))
 def test_more_shortcuts_agree_with_nested_simulation(seed):
     check(seed)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 305)) for seed in range(300, 360)],
+)
+def test_shortcuts_for_an_affine_predictor_agree_with_nested_simulation(seed):
+    check(seed, affine=True)
