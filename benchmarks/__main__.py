@@ -12,6 +12,7 @@ SECTIONS = [
     "startup",
     "reading",
     "pymc_model",
+    "zoo",
     "partition",
     "averages",
     "counts",

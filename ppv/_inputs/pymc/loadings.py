@@ -154,7 +154,7 @@ def _linear_part(
         return shared_like(part, np.zeros(values[part].shape))
 
     def fixed(part: Tensor) -> Tensor:
-        return shared_like(part, values[part])
+        return shared_like(part, np.array(values[part]))
 
     def widened(part: Tensor, like: Tensor, shape: tuple[int, ...]) -> Tensor:
         is_whole = shape == values[like].shape and part.broadcastable == like.broadcastable

@@ -1,7 +1,7 @@
 """A fitted average of generalised linear models."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,13 @@ class GLMs:
             split=True,
             block_size=self.engine.block_size,
         )
+        if request.transform and request.form is Form.MOMENTS and not series_of(within):
+            from ppv.models._glm.transformed import Transformed
+
+            is_outcome, seed = target == self.targets[1], request.random_seed
+            own = Transformed(self, rows, weights, request.transform, is_outcome, seed)
+            table = replace(table, moments=own.moments, notes=(own.note,))
+            request = replace(request, transform=None)
         source = table.open(rows, weights, request, without_studies(within))
         if not series_of(within):
             return source

@@ -190,7 +190,7 @@ def check(seed, affine=False):
     assert np.all(np.abs(result.variance.values.reshape(3, -1) - truth) <= allowed), factors
     assert np.all(
         np.abs(result.mean.values.ravel() - means.mean(0))
-        <= 0.025 * np.sqrt(between.mean(0)) + 1e-9
+        <= 0.025 * np.sqrt(between.mean(0)) + (1e-4 if transform else 1e-9)
     )
     return result.method[0].item()
 

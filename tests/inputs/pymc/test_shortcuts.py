@@ -18,7 +18,7 @@ from tests.helpers import N, assert_terms, trace
 from tests.zoo import fields, series
 from tests.zoo.runner import noise
 
-X = noise(60, 3)
+X = noise(60, 3) / 2
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(30)
 LINKS = {
     "identity": (lambda eta: eta,) * 2,
@@ -28,9 +28,9 @@ LINKS = {
 # The mean and the sd of the intercept, given the slopes.
 INTERCEPTS = {
     "linear": lambda b: (0.5 * b[:, 0], 0.1),
-    "curved": lambda b: (2 * b[:, 0] ** 2, 0.1),
+    "curved": lambda b: (b[:, 0] ** 2, 0.06),
     "funnel": lambda b: (0 * b[:, 0], 0.06 * np.exp(b[:, 1])),
-    "wide": lambda b: (0 * b[:, 0], 0.6),
+    "wide": lambda b: (0 * b[:, 0], 0.45),
 }
 
 

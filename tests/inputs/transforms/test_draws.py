@@ -121,3 +121,35 @@ def test_count_fits(rng, name):
     assert result.variance[0].item() == pytest.approx(between, abs=1e-4)
     same, plain = ppv.decompose(fit, transform=lambda y: y), ppv.decompose(fit)
     assert_terms(same, dict(zip(plain.variance.term.values, plain.variance.values, strict=True)))
+
+
+def test_gaussian_glm_average(table):
+    """With a fixed g, each model predicts by a Student distribution with the same two moments."""
+    options = {"family": "gaussian", "new_data": table[:2], "g": 10}
+    both = ppv.models.glm_average(table[:12], "y", ["a"], **options)
+    alone = [
+        ppv.decompose(both.sel(variables=[own])) for own in both.weights.index.unique("variables")
+    ]
+    chance = np.array([stats.t.sf(1, 11, r.mean, np.sqrt(r.total * 9 / 11)) for r in alone])
+    weights = both.weights.to_numpy()
+    mean = weights @ chance
+    result = ppv.decompose(both, by=["variables"], transform=lambda y: y > 1, random_seed=1)
+    between = weights @ (chance - mean) ** 2
+    assert_terms(result, {"variables": between, "residual": mean * (1 - mean) - between})
+    with pytest.raises(ValueError, match="grows too fast"):
+        ppv.decompose(both, transform=np.exp)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_glm_average_of_counts(table, family):
+    frame = table[:40].assign(y=(table["y"] + 2).round().clip(0, 5))
+    options = {
+        "family": family,
+        "new_data": frame[:2],
+        "trials": 5 if family == "binomial" else None,
+    }
+    both, by = ppv.models.glm_average(frame, "y", ["a"], **options), [("link", "variables"), ...]
+    by = by if "link" in both.factors else ["variables", ...]
+    plain = ppv.decompose(both, by=by).variance
+    result = ppv.decompose(both, by=by, transform=lambda y: 2 * y, random_seed=1)
+    assert_terms(result, dict(zip(plain.term.values, 4 * plain.values, strict=True)), slack=1e-3)
