@@ -1,7 +1,6 @@
 """Every model of the zoo, beside a warm `sample_posterior_predictive` of its fitted rows"""
 
 import logging
-
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -53,7 +52,11 @@ def row(timing: Timing) -> Row:
     seconds = {"First": timing.first, "Warm": timing.warm}
     seconds |= {"Peer, first": timing.peer_first, "Peer, warm": timing.peer}
     shown = {name: duration(own) for name, own in seconds.items()}
-    return {"Model": timing.name, **shown, "Warm, as a multiple": f"{timing.warm / timing.peer:.2f}"}
+    return {
+        "Model": timing.name,
+        **shown,
+        "Warm, as a multiple": f"{timing.warm / timing.peer:.2f}",
+    }
 
 
 def rows(every: int = EVERY) -> Iterator[Row]:

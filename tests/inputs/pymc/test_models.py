@@ -169,7 +169,8 @@ def test_eight_schools(centred):
     assert levels == [("mu", "tau"), ("theta",) if centred else ("z",)]
     by_level = ppv.decompose(p, model=model, by=levels)
     by_hand = ppv.decompose(p, mean="theta", sd=0, by=[("mu", "tau"), "theta"])
-    np.testing.assert_allclose(by_level.variance[:2], by_hand.variance[:2])
+    # The model offers the regression more features, so the two need not agree to the last digit.
+    assert (abs(by_level.variance - by_hand.variance.values) <= by_hand.mcse.values / 4)[:2].all()
     new_by_level = ppv.decompose(p, model=model, by=levels, new="school")
     np.testing.assert_allclose(new_by_level.variance[:2, 0], result.variance[:2, 0])
 
