@@ -15,6 +15,7 @@ SECTIONS = [
     "zoo",
     "partition",
     "averages",
+    "studies",
     "counts",
     "accuracy",
     "interface",

@@ -96,9 +96,10 @@ def refitting(idata: object, plan: ppv.StudyPlan) -> tuple[float, float]:
 
 
 def sampled(days: np.ndarray, s: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> object:
+    count = int(s.max()) + 1
     with pm.Model():
-        ua = pm.HalfNormal("tau_a", 50) * pm.Normal("za", shape=s.max() + 1)
-        ub = pm.HalfNormal("tau_b", 15) * pm.Normal("zb", shape=s.max() + 1)
+        ua = pm.HalfNormal("tau_a", 50) * pm.Normal("za", shape=count)
+        ub = pm.HalfNormal("tau_b", 15) * pm.Normal("zb", shape=count)
         mu = pm.Normal("a", 250, 50) + ua[s] + (pm.Normal("b", 0, 20) + ub[s]) * days
         pm.Normal("y", mu, pm.HalfNormal("sigma", 50), observed=pm.Data("seen", y))
         options = {"progressbar": False, "compute_convergence_checks": False}

@@ -214,7 +214,7 @@ class FitsSource(Source):
             members = [studies.experiments[twin] for studies, twin in own]
             _check_same_outcomes(series, [self.fits[place] for place in places], members)
             experiments[series] = PooledExperiment(members, selection, weights)
-            experiments[series].check_size(series.study.name, series.sizes)
+            experiments[series].check_size(series.sizes)
             if any(studies.effects[twin] for studies, twin in own):
                 effects[series] = ALL_EFFECTS
         streams = {

@@ -9,7 +9,7 @@ import pandas as pd
 from ppv._inputs.request import Request
 from ppv._inputs.source import Source
 from ppv._inputs.steps import Steps
-from ppv._inputs.studies.study import series_of
+from ppv._inputs.studies.study import series_of, with_trials
 from ppv._inputs.traces.columns import split_element
 from ppv._inputs.traces.frames import along_rows
 from ppv._inputs.traces.source import TraceSource
@@ -38,7 +38,7 @@ def open_fit(data: Any, request: Request) -> Source:
         dims = _step_dims(trace, request) if data.index.nlevels > 1 else None
         request = replace(request, **columns, sample_dims=request.sample_dims or dims)
     if request.by is not None:
-        request = replace(request, by=Steps.parse(request.by).resolved(trace, request))
+        request = replace(request, by=with_trials(Steps.parse(request.by)).resolved(trace, request))
     studies = series_of(request.steps(Steps()))
     if model is not None:
         return _with_model(trace, request, getattr(data, "attrs", {}), bool(studies))

@@ -39,8 +39,8 @@ def plot_plan(
     coords : mapping, optional
         The prediction point to show, if there are several.
     visuals : mapping, optional
-        Keywords, or False to hide it, for "curve", "points", "band", "ceiling", "limit", "net"
-        and each label.
+        Keywords, or False to hide it, for "curve", "points", "band", "ceiling", "limit", "zero",
+        "net" and each label.
     backend, labeller, plot_collection, figure_kwargs : optional
         As in ArviZ; see `plot_decomposition`.
 
@@ -69,9 +69,10 @@ def plot_plan(
     ends = np.array([x[0, 0] - 0.2, x[0, -1] + 0.2])
 
     options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
-    layers = ["curve", "points", "band", "ceiling", "limit", "net"]
+    layers = ["curve", "points", "band", "ceiling", "limit", "zero", "net"]
     canvas = Canvas(names, layers, 460, options, dim="study")
     canvas.single("limit", "line", ends, np.full(2, float(point.limit)), color="#808080", width=3)
+    canvas.single("zero", "line", ends, np.zeros(2), color="#808080", width=0.5)
     canvas.fill("band", x, curves - errors, curves + errors, alpha=0.15)
     ceilings = np.repeat(point.ceiling.values[:, None], 2, axis=1)
     canvas.lines("ceiling", [ends] * len(names), ceilings, linestyle="C1", width=1.5)

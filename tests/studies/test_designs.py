@@ -115,6 +115,19 @@ def test_a_study_that_is_too_large_is_refused_with_a_size_that_fits(sites):
         sites.decompose("a", ppv.Study(new="site", observed="y", repeats=10**7))
 
 
+def test_a_repeat_that_is_too_large_is_refused(line):
+    with pytest.raises(ValueError, match="600,000 outcomes for each of 4,000 draws"):
+        ppv.decompose(line.trace, by=ppv.Study({"x": np.ones((600_000, 3))}), **line.asked)
+
+
+def test_too_many_parameters_give_a_bound_and_no_false_ceiling(line, monkeypatch):
+    monkeypatch.setattr("ppv._inputs.studies.skeleton.MAX_RANK", 1)
+    monkeypatch.setattr("ppv._inputs.studies.pymc.experiment.FEW_PARAMETERS", 0)
+    with pytest.warns(ppv.ReliabilityWarning, match="only a lower bound"):
+        plan = ppv.plan(line.trace, repeats=1, **line.asked, **QUIET)
+    assert plan.ceiling.item() == pytest.approx(plan.limit.item())
+
+
 def test_a_target_among_the_draws_takes_the_study_from_the_model(line):
     target = (line.trace.posterior["beta"] * line.at).sum("k").rename("mean")
     result = ppv.decompose(line.trace, target, ppv.Study(), model=line.model, **QUIET)
@@ -135,6 +148,7 @@ def test_a_target_among_the_draws_takes_the_study_from_the_model(line):
         ({"observed": "survy"}, ValueError, "Did you mean 'survey'"),
         ({"new": "site"}, ValueError, r"Say which it records: observed=\['y'\]"),
         ({"new_data": {"where": [7]}, "observed": "y"}, ValueError, "In the study 'study'"),
+        ({"new_data": {"where": 0}, "observed": "y"}, ValueError, r"one row, write \[0\]"),
         ({"new_data": {"were": [0]}}, ValueError, "Did you mean 'where'"),
     ],
 )

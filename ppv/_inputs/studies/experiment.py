@@ -76,12 +76,12 @@ class Experiment(ABC):
             self.layout.size * self.width * self.cost * (len(sizes) if self.pooled else sizes[-1])
         )
 
-    def check_size(self, name: str, sizes: Sequence[int]) -> None:
+    def check_size(self, sizes: Sequence[int]) -> None:
         most = MAX_REPEATS if self.pooled else MAX_VALUES // self.work([1])
         if sizes[-1] > most or self.work(sizes) > MAX_VALUES:
             advice = f"at most {most:,} repeats, " if 0 < most < sizes[-1] else ""
             raise ValueError(
-                f"The study {name!r} is too large to simulate: {sizes[-1]:,} repeats of "
+                f"The study is too large to simulate: {sizes[-1]:,} repeats of "
                 f"{self.width:,} outcomes for each of {self.layout.size:,} draws. Take {advice}"
                 "fewer rows, or fewer draws with `coords`."
             )

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from ppv._core.blocks import chunks
+from ppv._core.blocks import chunks, fitting
 from ppv._core.estimate import Array
 
-FIRST_SKETCH, MAX_RANK = 64, 1000
+# A basis has at most so many columns, and fewer if it would hold more than so many values.
+FIRST_SKETCH, MAX_RANK, MAX_CELLS = 64, 1000, 2**25
 # A column that keeps less than this fraction of the largest's length holds only rounding.
 ROUNDING = 1e-8
 # The information that may be left out: beyond one column for each parameter, and up to that.
@@ -54,7 +55,8 @@ def skeleton(
     quantities that vary.
     """
     scale, size = np.sqrt(information), FIRST_SKETCH
-    most = min(parameters + MAX_EXTRA, MAX_RANK, draws - 1)
+    room = min(MAX_RANK, max(fitting(len(mean), MAX_CELLS), FIRST_SKETCH))
+    most = min(parameters + MAX_EXTRA, room, draws - 1)
     while True:
         sketch = _sketch(values, draws, mean, size) * scale
         triangle, order = scipy.linalg.qr(sketch, mode="r", pivoting=True, check_finite=False)
@@ -62,7 +64,7 @@ def skeleton(
         if rank < 0.8 * size or size >= min(most / 0.8, len(mean)):
             break
         size = min(4 * size, int(most / 0.8) + 1)
-    cut, rank = rank > MAX_RANK, min(rank, most)
+    cut, rank = rank > room, min(rank, most)
     basis = np.zeros((len(mean), rank))
     if rank:
         basis[order] = scipy.linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank]).T

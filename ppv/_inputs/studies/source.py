@@ -95,7 +95,8 @@ class Studies:
         for series, experiment in self.experiments.items():
             study = series.study
             size = "" if series.rival else f"{study.repeats} × "
-            what = f"{study.name!r} is {size}{study.design}, simulated at each draw."
+            count = f"{experiment.width:,} outcome{'s' * (experiment.width > 1)} in each repeat"
+            what = f"{study.name!r} is {size}{study.design} ({count}), simulated at each draw."
             notes.append(" ".join([what, *experiment.notes]))
             warnings += experiment.warnings
         if close := named(Fidelity.CLOSE):

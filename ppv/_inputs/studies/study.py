@@ -117,8 +117,14 @@ class Trial(Derived):
 
 
 def with_trials(steps: Steps) -> Steps:
-    """Each mention of a study becomes a trial of its own."""
-    return _mapped(steps, lambda m: m.resolve(None, None)[0] if isinstance(m, Study) else m)
+    """Each mention of a study becomes a trial of its own. A step of one study gives it its name."""
+    named = Steps(
+        replace(step, members=(replace(step.members[0], name=step.name),))
+        if len(step.members) == 1 and isinstance(step.members[0], Study)
+        else step
+        for step in steps
+    )
+    return _mapped(named, lambda m: m.resolve(None, None)[0] if isinstance(m, Study) else m)
 
 
 def with_series(steps: Steps, change: Callable[[Series], Series]) -> Steps:

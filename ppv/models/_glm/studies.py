@@ -144,7 +144,7 @@ class StudiedGLMs(Source):
         experiments = {}
         for series in series_of(steps):
             own = GLMExperiment(draws, self.rows(series.study), layout, series.sizes[-1])
-            own.check_size(series.study.name, series.sizes)
+            own.check_size(series.sizes)
             experiments[series] = own
         streams = {
             series: SeedSequence(entropy, spawn_key=(*stream.spawn_key, *key))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 
+import numpy as np
 import pymc as pm
 from pytensor.graph import ancestors
 
@@ -49,6 +50,7 @@ class Design:
         # What was set since the fit says where to predict, and not where to observe.
         fitted, graph = replace(fitted, since={}), axes.graph
         data, _ = read_new_data(axes, fitted, study.new_data, {})
+        _check_rows(study, data)
         drawn = {name: trace.find(name, [group], "The model")[0] for name in trace.names(group)}
         self.parameters = parameters = Parameters(axes, fitted, drawn, sample)
         parameters.changed, self.graph, self.data = data.values, graph, data
@@ -68,6 +70,19 @@ class Design:
         self.main = main = each[-1]
         self.outcomes = main.inform([main.model.simulated(name) for name in names])
         self.linked = [own.name for own in each if _goes_on(own)]
+
+
+def _check_rows(study: Study, data: NewData) -> None:
+    """In a prediction one number fills all the fitted rows. In a study it may well mean one row."""
+    given = {} if study.new_data is None else {k: study.new_data[k] for k in study.new_data}
+    if any(np.ndim(value) for value in given.values()):
+        return
+    for name, value in given.items():
+        if (count := np.size(data.values.get(name))) > 1:
+            raise ValueError(
+                f"`new_data[{name!r}]` is one number. For one row, write [{value}]; for the "
+                f"{count} fitted rows at that value, [{value}] * {count}."
+            )
 
 
 def _recorded(graph: Graph, study: Study, data: NewData) -> list[str]:

@@ -60,6 +60,7 @@ class ModelExperiment(Experiment):
         self.count = sum(values[0].size for values in process.values.values())
         slow = sum(not stage.is_vectorised for stage in process.stages)
         self.cost = 1 + slow * ONE_CALL // self.width
+        self.check_size([1])
         self.linear: Linear | None = None
         with suppress(NoDensityError):
             self.linear = Linear(process, layout.weights, repeats, rng)
@@ -86,7 +87,7 @@ class ModelExperiment(Experiment):
         return self.linear.scores.expansion(self.linear.linked, self.layout.size)
 
     def identified(self) -> Array:
-        if self.linear and not self.linear.holds:
+        if self.linear and not (self.linear.holds or self.linear.scores.span.cut):
             return self.linear.identified()
         return self._parameters
 

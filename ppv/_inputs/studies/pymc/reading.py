@@ -76,6 +76,7 @@ class Reader:
                     process = Process.of(design.outcomes, values, source.layout.size)
                 process, effects[series], notes = common.hold(process, levels[series], rng)
                 own = ModelExperiment(process, source.layout, series.sizes[-1], rng)
+                own.check_size(series.sizes)
             if design.graph.potentials:
                 notes.append(
                     f"It has nothing for the potentials {listing(design.graph.potentials)}."
@@ -84,7 +85,6 @@ class Reader:
             own.outcomes = dict(
                 zip(design.names, map(process.shape, process.outcomes), strict=True)
             )
-            own.check_size(series.study.name, series.sizes)
             experiments[series] = own
         if engine:
             source.method = engine.method
