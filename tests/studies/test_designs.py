@@ -115,6 +115,7 @@ def test_a_study_that_is_too_large_is_refused_with_a_size_that_fits(sites):
         sites.decompose("a", ppv.Study(new="site", observed="y", repeats=10**7))
 
 
+@pytest.mark.slow
 def test_a_repeat_that_is_too_large_is_refused(line):
     with pytest.raises(ValueError, match="600,000 outcomes for each of 4,000 draws"):
         ppv.decompose(line.trace, by=ppv.Study({"x": np.ones((600_000, 3))}), **line.asked)

@@ -78,7 +78,7 @@ def _check_rows(study: Study, data: NewData) -> None:
     if any(np.ndim(value) for value in given.values()):
         return
     for name, value in given.items():
-        if (count := np.size(data.values.get(name))) > 1:
+        if (count := np.size(data.values.get(name, 0))) > 1:
             raise ValueError(
                 f"`new_data[{name!r}]` is one number. For one row, write [{value}]; for the "
                 f"{count} fitted rows at that value, [{value}] * {count}."
