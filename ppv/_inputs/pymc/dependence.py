@@ -173,6 +173,12 @@ class Dependence:
                 self.varying.add(tensor)
             if tensor in self.starts or any(value in self._codes for value in value_inputs(tensor)):
                 self._codes[tensor] = np.broadcast_to(self._find(tensor), self.values[tensor].shape)
+            # A source may be made by any operation, even one that only moves its inputs.
+            if tensor in self.starts and self.values[tensor].size:
+                numbers = self.starts[tensor] + np.arange(self.values[tensor].size)
+                own = [self.code(frozenset([number])) for number in numbers.tolist()]
+                codes = self._codes[tensor]
+                self._codes[tensor] = self.joined([codes, np.reshape(own, codes.shape)])
 
     def codes(self, tensor: Tensor) -> Array:
         return self._codes.get(tensor, np.zeros(self.values[tensor].shape, dtype=int))
@@ -229,12 +235,7 @@ class Dependence:
                     own[place]: length for place, length in zip(kept, codes.shape, strict=True)
                 }
                 parts.append(codes.reshape([lengths.get(key, 1) for key in keys.output]))
-        if tensor in self.starts:
-            own_numbers = self.starts[tensor] + np.arange(self.values[tensor].size)
-            parts.append(
-                np.reshape([self.code(frozenset([n])) for n in own_numbers.tolist()], shape)
-            )
-        codes = self.joined(parts)
+        codes = self.joined(parts or [np.zeros(shape, dtype=int)])
         for factor in inputs if name == "Mul" else ():
             if factor not in self.varying:
                 codes = np.where(self.values[factor] == 0, 0, codes)

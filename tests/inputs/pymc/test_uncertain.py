@@ -396,3 +396,19 @@ def test_a_sum_of_many_curves_is_integrated(contrast):
     found = result.variance.values.reshape(4, -1)[:, 0] / weeks
     np.testing.assert_allclose(found, expected, atol=13 * quadrature.TOLERANCE * sum(expected))
     assert set(result.summary()["method"]) == {"quadrature"}
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pm.MvNormal.dist([0, 0], [[1, 0.5], [0.5, 1]]),
+        [pm.Normal.dist(), pm.Normal.dist()],
+        pm.Normal.dist(shape=3)[1:],
+        np.eye(2) @ pm.Normal.dist(shape=2),
+    ],
+    ids=["multivariate", "list", "slice", "product"],
+)
+def test_input_is_learned_first_however_it_is_made(run, x):
+    result = run(by=["x", ...], obs=[0, 1], x=x, z=0)
+    expected = {"x": B.mean() ** 2, "parameters": A.var() + B.var(), "residual": 1}
+    assert_terms(result, {term: np.full(2, value) for term, value in expected.items()})
