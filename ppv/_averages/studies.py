@@ -129,6 +129,11 @@ class StudiedAverage(Source):
         return others
 
     def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterator[Ledger]:
+        if measure.couples_sets:
+            raise ValueError(
+                "ppv cannot tell how a study of an average would move the predictive sd. Take the "
+                "study out of `by`, and find its share with `ppv.decompose`."
+            )
         wanted = list(dict.fromkeys([NOTHING, *wanted]))
         exact = self.exact.ledger([self._exact(known) for known in wanted], measure)
         left = {known: exact.left[self._exact(known)] for known in wanted}

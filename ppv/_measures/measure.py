@@ -26,12 +26,14 @@ class Measure(ABC):
 
     `quantity` names its terms in a result. They are `signed` if they can truly be negative.
     One that `needs_all_effects` always gets the layer in which every new effect is known.
+    One that `couples_sets` cannot estimate some of the wanted sets without the others.
     """
 
     quantity: str
     form = Form.MOMENTS
     signed = False
     needs_all_effects = False
+    couples_sets = False
 
     @abstractmethod
     def left(self, layers: Layers, plan: Plan) -> Ledger:

@@ -28,6 +28,7 @@ class Spread(Variance):
     """
 
     given: Subset
+    couples_sets = True
 
     def left(self, layers: Layers, plan: Plan) -> Ledger:
         layout, conditioner = plan.layout, plan.conditioners[self.given]

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import ppv
 from tests.helpers import N, draws, trace
-from tests.studies.truths import CHALLENGER, QUIET, assert_close, assert_term, worth
+from tests.studies.truths import CHALLENGER, QUIET, Sites, assert_close, assert_term, worth
 
 X, Y = np.array([-1.0, 0, 1]), np.array([-0.2, 0.6, 0.9])
 WEIGHTS, AT = np.array([0.6, 0.4]), 2.0
@@ -84,6 +84,20 @@ def test_the_value_of_a_study_of_fits(lines, rng):
     weights, means = lines.refits(np.tile(X, 2), rng)
     gains = (weights * (means @ [1, -AT])).sum(axis=0)
     assert_close(plan.value, plan.mcse, gains.clip(min=0).mean() - max(gains.mean(), 0), 0.015)
+
+
+def test_assess_refuses_a_study_of_an_average(lines):
+    with pytest.raises(ValueError, match=r"ppv\.decompose"):
+        ppv.assess(lines.average, "y", [ppv.Study(), "model"], new_data={"x": [AT]})
+
+
+@pytest.mark.slow
+def test_two_fits_alike_share_a_new_group_as_one_does(rng):
+    sites = Sites(rng)
+    average = ppv.average(dict.fromkeys("ab", (sites.trace, sites.model)), weights={"a": 1, "b": 1})
+    there = sites.at("new 0")
+    result = ppv.decompose(average, "y", ppv.Study(**there, observed="y"), **there, **QUIET)
+    assert_term(result, "study", sites.removed("new 0", sites.rows(["new 0"])), 0.03)
 
 
 def test_a_study_of_fits_needs_their_models(lines):

@@ -53,8 +53,8 @@ def test_shapley_and_scope(line):
 @pytest.mark.slow
 def test_assess(line):
     studies = [ppv.Study(repeats=20), ppv.Study({"x": [[0, 0, 1e-3]]}, name="faint")]
-    table = ppv.assess(line.trace, by=studies, **line.asked, **QUIET)
-    assert table["verdict"].to_dict() == {"study": "keep", "faint": "drop"}
+    table = ppv.assess(line.trace, by=[*studies, ...], **line.asked, **QUIET)
+    assert table["verdict"][:2].to_dict() == {"study": "keep", "faint": "drop"}
 
 
 @pytest.mark.slow

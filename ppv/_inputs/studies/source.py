@@ -144,9 +144,10 @@ class Studied(DrawSource):
             return estimate(sets, measure, own, blocks)
 
         counts = {known: self._simulations(reveal, known) for known in wanted}
+        most = 1 if measure.couples_sets else max(counts.values(), default=1)
         more = [
             simulated([known for known in wanted if counts[known] > number], number)
-            for number in range(1, max(counts.values(), default=1))
+            for number in range(1, most)
         ]
         return _averaged(simulated(wanted, 0), more)
 
