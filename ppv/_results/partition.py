@@ -27,8 +27,7 @@ MAX_WIDENING, MIN_NOISE = 0.05, 0.002
 class Partitioned:
     """`variances` has shape (estimate, chain, draw, term), and `roles` names the terms.
 
-    After the first estimate come those from two independent halves of a simulation, if any. It
-    `lacks` the ratios that its input cannot give.
+    After the first estimate come those from two independent halves of a simulation, if any.
     """
 
     target: str
@@ -39,14 +38,13 @@ class Partitioned:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
-    lacks: tuple[str, ...] = ()
 
     def without_predictors(self) -> Self:
         """Where nothing is known of them, so that their term of zero would mislead."""
         roles = {term: role for term, role in self.roles.items() if role != PREDICTOR}
         notes = [*self.notes, "The predictors are not among the terms; for R², give `fixed`."]
         variances = self.variances[..., -len(roles) :]
-        return replace(self, roles=roles, variances=variances, notes=notes, lacks=("r2", "kind"))
+        return replace(self, roles=roles, variances=variances, notes=notes)
 
     def dataset(self) -> xr.Dataset:
         terms, roles = list(self.roles), np.array(list(self.roles.values()))
@@ -81,8 +79,8 @@ class Partitioned:
             "warnings": "\n".join(warnings),
         }
         dataset = xr.Dataset(data, coords, attrs)
-        dataset = dataset if GROUP in roles else dataset.drop_dims("group")
-        return dataset.drop_vars(self.lacks)
+        dataset = dataset if GROUP in roles else dataset.drop_dims("group").drop_vars("icc")
+        return dataset.drop_vars(["r2", "kind"] * (PREDICTOR not in roles))
 
 
 def shares_of(variances: Array) -> Array:
@@ -170,25 +168,16 @@ class Partition(Stored):
     @property
     def icc(self) -> xr.DataArray:
         """The groups' variance over that of the groups and the residual: the adjusted ICC."""
-        if "icc" not in self.dataset:
-            raise ValueError(
-                "A mean and a variance do not say what the groups are, so there is no ICC. Pass "
-                "`model=` and `new=` to `ppv.partition`, or `fixed=` and `group_sd=`."
-            )
         return self._draws("icc")
 
     @property
     def group_icc(self) -> xr.DataArray:
         """The part of `icc` that each ``group`` has, such as a repeatability or a heritability."""
-        if not self._groups:
-            raise ValueError("This partition has no groups. Pass `new=` to `ppv.partition`.")
         return self._draws("group_icc")
 
     @property
     def r2(self) -> xr.DataArray:
         """Along ``kind``: "marginal" is the predictors' share; "conditional" adds the groups'."""
-        if "r2" not in self.dataset:
-            raise ValueError("R² needs the predictors' part. Pass `fixed=` to `ppv.partition`.")
         return self._draws("r2")
 
     def summary(self, ci_prob: float = CI_PROB, round_to: int | None = None) -> pd.DataFrame:
@@ -220,6 +209,13 @@ class Partition(Stored):
         return frame if round_to is None else frame.round(round_to)
 
     def _draws(self, name: str) -> xr.DataArray:
+        if name == "r2" and name not in self.dataset:
+            raise ValueError("R² needs the predictors' part. Pass `fixed=` to `ppv.partition`.")
+        if name not in self.dataset:
+            raise ValueError(
+                "This partition has no groups, so there is no ICC. Name them in `ppv.partition`: "
+                "with `model=` in `new`, and without it in `group_sd`."
+            )
         return Posterior(self.dataset[name])
 
     @property

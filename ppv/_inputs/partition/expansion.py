@@ -1,91 +1,52 @@
-"""Finding in a graph the one linear predictor in which all the effects of a row meet."""
+"""The expansion of a model whose effects meet, in each row, in one linear predictor."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from math import prod
 
 import numpy as np
 
-from ppv._core.blocks import NO_EFFECTS, Effects
+from ppv._core.blocks import NO_EFFECTS, Effects, fitting
 from ppv._core.estimate import Array
 from ppv._inputs.partition.hermite import expand
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import RowMoments
-from ppv._inputs.pymc.affine import Affine
-from ppv._inputs.pymc.dependence import Shape, shape_in
-from ppv._inputs.pymc.engine import ModelBlock
-from ppv._inputs.pymc.operations import Tensor, value_ancestors
-from ppv._inputs.pymc.points import Evaluator, Points, check_moments
-from ppv._inputs.pymc.rewriting import standard_normal
+from ppv._inputs.pymc.collapsed import Collapsed, at_elements
+from ppv._inputs.pymc.points import Points
 
 
 class Expansion:
-    """`outer` gives the moments from the rows' `predictor`, and `inner` gives that."""
+    """Mehler's formula needs one rule for all the groups, where the `solver` would nest two."""
 
-    def __init__(self, inner: Outcome, outer: Outcome, predictor: Tensor) -> None:
-        self.inner, self.predictor, self.source = inner, predictor, inner.source
-        randomness, self.values = outer.randomness, outer.randomness.values
-        self.evaluate = Evaluator(
-            randomness.tensors,
-            randomness.given,
-            [predictor],
-            self.source.points,
-            self.source.sample.size,
-            randomness.dependence.sizes,
-        )
-        self.infinite = False
+    def __init__(self, solver: Collapsed) -> None:
+        self.solver, self.infinite = solver, False
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Expansion | None":
         """None unless the graph proves that each row is smooth in one such predictor of its own."""
-        randomness, points = outcome.randomness, outcome.source.points
-        sources, given, values = randomness.sources, randomness.given, randomness.dependence.values
-        shape = shape_in(sources, given)
-        if Shape.ROUGH in map(shape, randomness.rewrite(outcome.arguments)):
-            return None
-        for tensor in reversed(values):
-            if shape(tensor) != Shape.AFFINE or values[tensor].shape != points.shape:
-                continue
-            behind = (value_ancestors(moment, {*given, tensor}) for moment in randomness.tensors)
-            if set().union(*behind).intersection(sources) - {tensor}:
-                continue
-            predictor = standard_normal(points.shape).astype(tensor.dtype)
-            sized = {s: s.type.make_constant(values[s]) for s in sources}
-            inner, outer = outcome.just(tensor), outcome.rewritten({**sized, tensor: predictor})
-            if _is_row_by_row(outer) and isinstance(inner.engine.solver, Affine):
-                return cls(inner, outer, *outer.randomness.sources)
+        shortcuts = outcome.engine.shortcuts
+        solver = None if shortcuts is None or shortcuts.is_rough else shortcuts.collapsed()
+        if (
+            solver
+            and at_elements(solver.points, solver.link.predictor).width == solver.points.width
+        ):
+            return cls(solver)
         return None
 
     def blocks(self, known: Sequence[Effects]) -> Iterator[RowMoments]:
-        for block in self.inner.engine.blocks(frozenset(known), 1):
-            assert isinstance(block, ModelBlock)
-            layers = block.read()
-            centre = layers[NO_EFFECTS].mean
-            open_ = np.stack([np.broadcast_to(layers[own].var, centre.shape) for own in known])  # type: ignore[arg-type]
-            runs = partial(self.evaluate.rows, block.points)
-            yield expand(partial(self._moments, block.points), centre, open_, runs)
+        solver, inner = self.solver, self.solver.inner
+        for block in solver.points.parts(fitting(solver.draws * len(known) ** 2)):
+            elements = at_elements(block, solver.link.predictor)
+            variances, found = (
+                inner.variances(elements),
+                np.zeros((1 + len(known), solver.draws, block.width)),
+            )
+            for draws in inner.evaluate.rows(elements, 1, solver.draws):
+                found[0, draws], added = inner.at(draws, NO_EFFECTS, elements)[0], variances(draws)
+                for own, effects in zip(found[1:], known, strict=True):
+                    own[draws] = sum(added[name] for name in sorted(added.keys() - effects))
+            yield expand(partial(self._moments, block), found[0], found[1:])
 
     def _moments(self, block: Points, predictor: Array, draws: Array) -> tuple[Array, Array]:
-        """`predictor` has shape (draw, node, row of the block)."""
-        values = {tensor: own[draws] for tensor, own in self.values.items()}
-        if not np.array_equal(places := _places(block), np.arange(prod(block.shape))):
-            whole = np.zeros((*predictor.shape[:2], prod(block.shape)))
-            whole[..., places], predictor = predictor, whole
-        shaped = predictor.reshape(*predictor.shape[:2], *block.shape)
-        values[self.predictor] = shaped.astype(self.predictor.dtype, copy=False)
-        found = self.evaluate(values, block)
-        mean, var, infinite, _ = check_moments(*found, self.source.prediction.name)
+        mean, var, infinite, _ = self.solver.linked(draws, predictor, block)
         self.infinite |= bool(infinite.any())
         return mean, var
-
-
-def _places(points: Points) -> Array:
-    """Where the points lie in the flattened target."""
-    return np.arange(prod(points.shape)).reshape(points.shape)[np.ix_(*points.indices)].ravel()
-
-
-def _is_row_by_row(outer: Outcome) -> bool:
-    points, randomness = outer.source.points, outer.randomness
-    own = _places(points).tolist()
-    sets = (randomness.dependence.sets[code] for code in randomness.reach(points))
-    return all(found <= {row} for found, row in zip(sets, own, strict=True))

@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 import scipy
 
+from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
 from ppv._inputs.partition.split import RowMoments
 
@@ -37,19 +38,17 @@ def expand(
     moments: Callable[[Array, Array], Sequence[Array]],
     centre: Array,
     open_: Array,
-    runs: Callable[[int, int], Sequence[slice]],
 ) -> RowMoments:
     """Take the draws from the least spread to the most, raising the order as they need.
 
     The predictor has the mean `centre`, and each set of known groups leaves it the variance in
     `open_`. `moments` takes its values, with shape (draw, node, row), and the draws' numbers.
-    `runs` takes an order and a count of draws, and cuts those to size.
     """
     mean, left, errors = np.empty_like(centre), np.empty_like(open_), np.ones(len(centre))
     pending = open_[0].mean(axis=1).argsort()
     for order in ORDERS:
         nodes, transform = _rule(order)
-        for run in runs(order, len(pending)):
+        for run in chunks(len(pending), order * centre.shape[1]):
             draws = pending[run]
             at = centre[draws, None] + np.sqrt(open_[0, draws, None]) * nodes[:, None]
             found = (np.broadcast_to(own, at.shape) for own in moments(at, draws))

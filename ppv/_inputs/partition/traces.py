@@ -11,7 +11,7 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from ppv._core.blocks import NO_EFFECTS, chunks
+from ppv._core.blocks import NO_EFFECTS
 from ppv._core.estimate import Array
 from ppv._inputs.opening import open_fit
 from ppv._inputs.partition.assembly import assembled, check_size
@@ -69,7 +69,7 @@ def of_trace(data: Any, request: Request, question: Question) -> Partitioned:
     found = assembled(source, split, [], question.by, partial(_stored, trace, source))
     note = "Without the model, any group effects in the mean count among the predictors."
     notes = [source.description.notes[0], *source.sample.notes, note, *found.notes]
-    return replace(found, notes=notes, facts={"method": "exact"}, lacks=("icc",))
+    return replace(found, notes=notes, facts={"method": "exact"})
 
 
 def _of_components(data: Any, trace: Trace, request: Request, question: Question) -> Partitioned:
@@ -168,12 +168,9 @@ def _response(family: str, centre: Array, open_: Array) -> RowMoments:
         mean = MEANS[family](predictor)
         return mean, mean if family == "poisson" else mean * (1 - mean)
 
-    def runs(order: int, draws: int) -> list[slice]:
-        return chunks(draws, order * centre.shape[1])
-
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            return expand(moments, centre, open_, runs)
+            return expand(moments, centre, open_)
     except UnsettledError:
         raise ValueError(
             f"With `fixed` up to {np.abs(centre).max():.3g} and an sd up to "

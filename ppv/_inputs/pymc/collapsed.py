@@ -141,7 +141,7 @@ class Collapsed(Quadrature):
             predictor = centre[run, None]
             for sd, column in zip(sds, nodes.T, strict=True):
                 predictor = predictor + sd[run, None] * column[:, None]
-            mean, var, *missing = self._linked(rows[run], predictor, block)
+            mean, var, *missing = self.linked(rows[run], predictor, block)
             flags |= np.array(missing)
             places = range(len(orders))
             mean, var = integrate(gridded(mean, orders), gridded(var, orders), places[1:])
@@ -150,13 +150,13 @@ class Collapsed(Quadrature):
                 own[run] = part.reshape(len(part), -1)
         return found
 
-    def _linked(self, rows: Array, predictor: Array, block: Points) -> tuple[Array, ...]:
+    def linked(self, rows: Array, predictor: Array, block: Points) -> tuple[Array, ...]:
         values = {t: self.values[t][rows] for t in self.link.function.inputs if t in self.values}
         return check_moments(*self.link(values, predictor, block), self.name)
 
     def _pilots(self, place: int, rows: Array, width: int) -> Iterator[Along]:
         def along(block: Points, centre: Array, sd: Array, nodes: Array) -> Sequence[Array]:
-            return self._linked(rows, centre[:, None] + sd[:, None] * nodes[:, None], block)[:2]
+            return self.linked(rows, centre[:, None] + sd[:, None] * nodes[:, None], block)[:2]
 
         inner = self.inner
         inner.values, inner.draws = {t: v[rows] for t, v in self.values.items()}, len(rows)

@@ -157,14 +157,18 @@ class Engine:
         )
         return found, (at(slice(half), slice(half, 2 * half)) != found[:half]).any(axis=0)
 
-    def _plan_integral(self) -> Integral | None:
+    @cached_property
+    def shortcuts(self) -> Shortcuts | None:
         randomness = self.randomness
         sources = randomness.sources
         if not all(map(has_noise_form, sources)) or (sources and self._has_no_variance):
             return None
         seed = self._seed(KNOWN_EFFECTS)
         options = self.points, self.draws, seed, self.progressbar
-        return Shortcuts(self.prediction, randomness, *options).best(self._evaluator)
+        return Shortcuts(self.prediction, randomness, *options)
+
+    def _plan_integral(self) -> Integral | None:
+        return None if self.shortcuts is None else self.shortcuts.best(self._evaluator)
 
     def _simulation(self, randomness: Randomness) -> Simulation:
         return Simulation(

@@ -15,7 +15,7 @@ from ppv._inputs.pymc.labelled import Labelled
 from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.operations import Tensor, random_parts
 from ppv._inputs.pymc.parts import Part, fixed_parts
-from ppv._inputs.pymc.revealing import Revealer, Shown
+from ppv._inputs.pymc.revealing import Revealed, Revealer, Shown
 from ppv._inputs.pymc.sections import Known
 from ppv._inputs.steps import Elements, Step, Steps
 from ppv._messages import listing
@@ -123,11 +123,10 @@ class Learning:
     def cohorts(self, steps: Sequence[Step]) -> list[Array]:
         """The points, in groups that learn the same from each of these steps."""
         codes = [
-            self.revealed(shown).cohorts
+            own.cohorts
             for step in steps
-            if (varying := [own for own in self._shown(step) if own.effects or own.own])
-            and not (self.objection(step) or self._fixes_mean(step))
-            for shown in varying
+            if self._varies(step) and not (self.objection(step) or self._fixes_mean(step))
+            for own in self._by_point(step)
         ]
         if not codes:
             return []
@@ -163,6 +162,13 @@ class Learning:
                     "`by`, put the outer group before the one nested in it."
                 )
         return ""
+
+    def _varies(self, step: Step) -> bool:
+        """Whether points may learn different things."""
+        return any(own.effects or own.own for own in self._shown(step))
+
+    def _by_point(self, step: Step) -> list[Revealed]:
+        return [self.revealed(own) for own in self._shown(step) if own.effects or own.own]
 
     def _names(self, step: Step) -> list[str]:
         """The parameters and Deterministics in a step.

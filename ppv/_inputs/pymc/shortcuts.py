@@ -70,10 +70,9 @@ class Shortcuts:
             if self._is_affine(moments):
                 solver = partial(TransformedNormal, prediction.normal.transform)
                 return self._affine(solver, moments, points, randomness.trace(moments))
-        is_rough = Shape.ROUGH in map(self.shape, randomness.rewrite(prediction.arguments))
-        if is_rough or (is_late and randomness.sources and not prediction.is_integrated):
+        if self.is_rough or (is_late and randomness.sources and not prediction.is_integrated):
             return None
-        if len(self.noises.owners) > 1 and (collapsed := self._collapsed()):
+        if len(self.noises.owners) > 1 and (collapsed := self.collapsed()):
             return collapsed if collapsed.plan() else None
         basis, groups = (self.noises, None) if is_late else self._basis(None)
         is_sum = len(basis.owners) > 2 and not is_late
@@ -81,6 +80,10 @@ class Shortcuts:
         rule = Additive if is_sum else Quadrature
         quadrature = rule(basis, groups, *self._arguments(tensors, points, evaluator))
         return quadrature if quadrature.plan() else None
+
+    @property
+    def is_rough(self) -> bool:
+        return Shape.ROUGH in map(self.shape, self.randomness.rewrite(self.prediction.arguments))
 
     def _is_affine(self, moments: Sequence[Tensor]) -> bool:
         mean, var = map(self.shape, moments)
@@ -108,7 +111,7 @@ class Shortcuts:
             return None
         return solver(loadings, *self._arguments(moments, points, Evaluator))
 
-    def _collapsed(self) -> Collapsed | None:
+    def collapsed(self) -> Collapsed | None:
         if self.points.contrast is not None:
             return None
         randomness, noises = self.randomness, self.noises

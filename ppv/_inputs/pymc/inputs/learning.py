@@ -1,6 +1,6 @@
 """What learning an uncertain input reveals, beside all that other steps do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import cache
@@ -62,23 +62,6 @@ class InputLearning(Learning):
             found[tensor] = places, self.engine.sampled(tensor, places)[0]
         return found
 
-    def cohorts(self, steps: Sequence[Step]) -> list[Array]:
-        codes = [
-            self.of_lot(*pair).cohorts
-            for step in steps
-            if self._lots(step) and not (self.objection(step) or self._fixes_mean(step))
-            for pair in self._lots(step)
-        ]
-        others = super().cohorts(steps)
-        if not codes:
-            return others
-        codes.append(np.zeros_like(codes[0]))
-        for number, points in enumerate(others):
-            codes[-1][points] = number
-        cohorts = distinct(codes)
-        order = np.argsort(cohorts, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(cohorts[order])) + 1)
-
     def objection(self, step: Step) -> str:
         known = self._inputs(step)
         for name in sorted(super()._known_effects(step)):
@@ -93,6 +76,12 @@ class InputLearning(Learning):
             if objection := self._cannot_part(lot, own):
                 return objection
         return super().objection(step)
+
+    def _varies(self, step: Step) -> bool:
+        return bool(self._lots(step)) or super()._varies(step)
+
+    def _by_point(self, step: Step) -> list[Revealed]:
+        return [*super()._by_point(step), *(self.of_lot(*pair) for pair in self._lots(step))]
 
     def _cannot_part(self, lot: Lot, known: Lot) -> str:
         """Why some inputs cannot be learned without the others that are drawn with them."""
