@@ -19,6 +19,7 @@ from pytensor.scan.op import Scan
 from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.internals import vectorises
+from ppv._inputs.pymc.moving import moved_at_once
 from ppv._inputs.pymc.operations import Tensor, generators, is_array, operation
 from ppv._inputs.pymc.rewriting import Rewriter, inlined
 from ppv._inputs.transforms.transform import UndefinedError
@@ -138,13 +139,18 @@ def _use_numpy(node: Apply) -> list[Tensor] | None:
     return inlined(node) if isinstance(node.op, OpFromGraph) and not generators(node) else None
 
 
+def _for_running(node: Apply) -> list[Tensor] | None:
+    return _use_numpy(node) or moved_at_once(node)
+
+
 def numpy_function(
     inputs: Sequence[Tensor], outputs: Sequence[Tensor]
 ) -> Callable[..., list[Array]]:
     stand_ins = {value: value.type() for value in inputs}
+    outputs = Rewriter(stand_ins, _for_running)(outputs)
     function = pytensor.function(
         list(stand_ins.values()),
-        [pytensor.Out(output, borrow=True) for output in Rewriter(stand_ins, _use_numpy)(outputs)],
+        [pytensor.Out(output, borrow=True) for output in outputs],
         mode=NUMPY,
         on_unused_input="ignore",
     )

@@ -44,6 +44,7 @@ class Factors:
     def __init__(self, given: Collection[Tensor]) -> None:
         self.given = set(given)
         self.varies, self.split = cache(self._varies), cache(self._split)
+        self.is_parameter = cache(self._is_parameter)
 
     def _varies(self, tensor: Tensor) -> bool:
         if tensor in self.given or is_random(tensor):
@@ -54,7 +55,7 @@ class Factors:
         """The scalar, if there is one, and the rest."""
         if not is_array(tensor) or not self.varies(tensor):
             return None, tensor
-        if all(tensor.type.broadcastable) and self._is_parameter(tensor):
+        if all(tensor.type.broadcastable) and self.is_parameter(tensor):
             return tensor.squeeze(), pt.ones((1,) * tensor.ndim, dtype=tensor.dtype)
         if tensor in self.given or is_random(tensor):
             return None, tensor
@@ -74,7 +75,7 @@ class Factors:
             return True
         if tensor.owner is None:
             return hasattr(tensor, "data") or hasattr(tensor, "get_value")
-        return not is_random(tensor) and all(map(self._is_parameter, value_inputs(tensor)))
+        return not is_random(tensor) and all(map(self.is_parameter, value_inputs(tensor)))
 
     def _powers(self, tensor: Tensor) -> dict[int, float]:
         name, node = function_name(tensor), tensor.owner
@@ -138,9 +139,10 @@ class Unscaling:
         return None
 
     def _needs_matrix(self, tensor: Tensor) -> bool:
-        given, varies = self.factors.given, self.factors.varies
+        """Whether it is made from a matrix that the parameters alone give, as a covariance is."""
+        factors, given = self.factors, self.factors.given
         made = (own for own in ancestors([tensor], blockers=given) if own not in given)
-        return any(_is_matrix(own) and varies(own) for own in made)
+        return any(_is_matrix(m) and factors.varies(m) and factors.is_parameter(m) for m in made)
 
     def _conditioned(self, node: Apply, scale: Tensor, cov: Tensor) -> Sequence[Tensor] | None:
         """With the covariance s K, only the remaining covariance and the distance depend on s."""

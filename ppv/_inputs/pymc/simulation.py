@@ -72,6 +72,8 @@ class Simulation:
                 earlier = [value for stage in self.stages for value in stage.outputs]
                 self.stages.append(Stage(node, list(values), earlier, dependence))
         largest = max(max(dependence.sizes[1], default=1), points.width)
+        # A loop takes about twice as long over a value.
+        largest *= 1 + self.evaluate.function.has_loop
         is_quick = all(stage.is_vectorised for stage in self.stages)
         most = max(AMPLE_REPLICATES, REPLICATES * draws) if is_quick else AMPLE_CALLS
         ample = min(most, AMPLE_VALUES // largest) // draws
@@ -197,6 +199,10 @@ class Stage:
         ]
         if not isinstance(op, RandomVariable):
             return [Quantile(kind(rv))(rng.normal(size=(*size, *batch)), *arguments)]
+        if kind(rv) == "CategoricalRV":
+            # PyTensor would search the probabilities draw by draw.
+            edges = arguments[0].cumsum(axis=-1)[..., :-1]
+            return [(rng.random((*size, *batch, 1)) >= edges).sum(axis=-1, dtype=rv.dtype)]
         shapes = arguments[:-2]
         can_mirror = paired and self.is_symmetric and all(own.shape[1] == 1 for own in shapes)
         try:

@@ -13,9 +13,10 @@ from scipy import special
 import ppv
 from ppv._api.calling import open_source
 from ppv._inputs.pymc import shortcuts
+from ppv._inputs.pymc.evaluation import NUMPY, Batched
 from ppv._inputs.request import Arguments
 from tests.helpers import N, assert_terms, trace
-from tests.zoo import fields, series
+from tests.zoo import fields, recursions, series
 from tests.zoo.runner import noise
 
 X = noise(60, 3) / 2
@@ -34,8 +35,8 @@ INTERCEPTS = {
 }
 
 
-def opened(data, **options):
-    return open_source(data, Arguments("y", **options).request())
+def opened(data, target="y", **options):
+    return open_source(data, Arguments(target, **options).request())
 
 
 @pytest.mark.parametrize(
@@ -102,14 +103,44 @@ def test_long_loop_by_loadings_and_by_mirrored_replicates(rng, monkeypatch, meth
         (series.scan_over_innovations, None),
         (series.walk_looked_up_by_rows, None),
         (series.student_volatility, None),
+        (recursions.own_lag_and_the_peak_of_several_steps, None),
         (fields.pedigree, lambda y: y > 0),
     ],
 )
 def test_blocks_give_the_same_numbers_once_pickled(build, transform):
     case = build()
-    source = opened(case.trace, model=case.model, transform=transform, **case.options)
+    source = opened(case.trace, case.target, model=case.model, transform=transform, **case.options)
     [block] = source.blocks(frozenset([frozenset(), source.effects]))
     copied = pickle.loads(cloudpickle.dumps(block)).read()
     for effects, moments in block.read().items():
         np.testing.assert_array_equal(copied[effects].mean, moments.mean)
         np.testing.assert_array_equal(copied[effects].var, moments.var)
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, e, i: pt.concatenate([x, e[None], np.ones((1, 3))]),
+        lambda x, e, i: x[1:, ::-1][[0, 0, 2]].set(e),
+        lambda x, e, i: x[1:3].inc(e),
+        lambda x, e, i: x[[1, 1]].inc(e),
+        lambda x, e, i: pt.stack([e[0], x[0, 1], 2.0]),
+        lambda x, e, i: pt.alloc(e, 2, 3) + x[-2:],
+        lambda x, e, i: pt.empty((2, e.shape[0]))[:].set(e),
+        lambda x, e, i: (x + e)[i],
+        lambda x, e, i: (x + e)[i[:, None], i[0]],
+        lambda x, e, i: (x + e)[:, i],
+        lambda x, e, i: x[i[0]].set(e),
+    ],
+)
+def test_elements_are_moved_as_at_each_draw_alone(rng, move):
+    inputs = pt.matrix(), pt.vector(), pt.lvector()
+    values = rng.normal(size=(5, 4, 3)), rng.normal(size=(5, 2, 3)), rng.integers(3, size=(5, 2, 6))
+    output = move(*inputs)
+    alone = pytensor.function(inputs, output, mode=NUMPY, on_unused_input="ignore")
+    expected = [
+        [alone(x, *pair) for pair in zip(*rest, strict=True)]
+        for x, *rest in zip(*values, strict=True)
+    ]
+    [found] = Batched([output], inputs[:1], inputs[1:])(dict(zip(inputs, values, strict=True)))
+    np.testing.assert_array_equal(np.broadcast_to(found, np.shape(expected)), expected)
