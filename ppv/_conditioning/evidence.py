@@ -13,6 +13,8 @@ FALSE_ALARM = 0.01
 IMMATERIAL = 1e-3
 # The learners are slow, so they are not called for less than this share.
 WORTH_LEARNING = 5 * IMMATERIAL
+# A share that is only feared to be missing is left to the error, up to this.
+TOLERATED = 2 * WORTH_LEARNING
 # Where nothing else speaks of misfit, a probe must stand out as the best of this many.
 CLEAR = 100
 # Up to about so many sets of features are each searched for one that stands out.

@@ -82,6 +82,9 @@ class Features:
         self.ambiguous = [] if as_labels else [f for f in factors if _exceeds(f, MANY_LEVELS)]
         if not as_labels:
             factors = [f for f in factors if not _exceeds(f, MANY_LEVELS)]
+        # The places of the columns that have indicators too, and so no slope within a cell.
+        coded = np.arange(len(self.columns) - len(counts), len(self.columns))
+        self.coded = coded[:0] if self.ambiguous else coded
         room = min(MAX_INDICATORS, self.linear_limit // 2)
         each = max(room // max(len(factors), 1), FEW_LEVELS)
         self.levels = np.vstack(

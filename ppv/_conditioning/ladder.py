@@ -37,7 +37,9 @@ class Ladder:
 
 
 def build_ladder(features: Features, layout: Layout) -> Ladder:
-    room = min(MAX_SIZE, int(layout.effective_size / DRAWS_PER_FEATURE))
+    # Many cells are costly already, so each may have a slope as well.
+    room = max(MAX_SIZE, len(features.cells) + features.width)
+    room = min(room, int(layout.effective_size / DRAWS_PER_FEATURE))
     rungs = []
     for degree, count, build in _rungs(features):
         if 0 < count <= room:
@@ -99,7 +101,8 @@ def _rungs(features: Features) -> Iterator[tuple[int, int, Callable[[], Array]]]
         return (features.cells[:, None] * rows).reshape(-1, features.size)
 
     yield 2, numbers, lambda: np.square(features.numbers, dtype=float)
-    yield 2, groups * numbers, lambda: by_cell(features.numbers)
+    sloped = np.delete(np.arange(numbers), features.coded)
+    yield 2, groups * len(sloped), lambda: by_cell(features.numbers[sloped])
     yield 2, comb(numbers, 2), partial(products, combinations, 2)
     yield 3, 4 * width, partial(additive, 1, 4)
     yield 3, comb(numbers + 2, 3), partial(products, combinations_with_replacement, 3)

@@ -12,6 +12,7 @@ import scipy
 
 from ppv._conditioning.evidence import (
     CLEAR,
+    TOLERATED,
     WORTH_LEARNING,
     bar,
     beyond_chance,
@@ -22,7 +23,7 @@ from ppv._conditioning.evidence import (
 from ppv._conditioning.features import MAX_CURVED, curves_in, ranks, standardise
 from ppv._conditioning.logarithm import exponentiate, is_skewed, logarithm
 from ppv._conditioning.network import NETWORKS, aligned_network, fit_network
-from ppv._conditioning.probes import Probes, spread
+from ppv._conditioning.probes import FEW_COLUMNS, Probes, spread
 from ppv._conditioning.projection import Projection
 from ppv._conditioning.proposals import LEADERS
 from ppv._conditioning.pursuit import pursue
@@ -77,22 +78,35 @@ class Task:
         return self.probes.layout.effective_size / self.inflation * (1 - 1 / FOLDS)
 
     @cached_property
-    def notable(self) -> list[Array]:
-        """For each fold, the numbers that move the target, its residual, or their sizes.
-
-        Where the numbers are few, all of them count.
-        """
-        features = self.probes.features
-        if features.width <= MAX_INPUTS:
-            return [np.arange(features.width)] * FOLDS
+    def scores(self) -> Array:
+        """For each fold, the z² by which each number moves the target, residual or their sizes."""
         weights = self.seen * np.square(self.roots)
         weights /= weights.sum(axis=1, keepdims=True)
         values = np.stack([self.target, self.shared.inside / self.roots], dtype="f4")
         pulls = values[:, None] * weights
         pulls = np.vstack([*pulls, *spread(pulls, weights)])
-        scores = features.attention(pulls).reshape(4, FOLDS, -1).max(axis=0) / self.inflation
-        counts = (scores > bar(1, features.width)).sum(axis=1).clip(LEADERS, MAX_INPUTS)
-        return [np.argsort(-own)[:count] for own, count in zip(scores, counts, strict=True)]
+        scores = self.probes.features.attention(pulls)
+        return scores.reshape(4, FOLDS, -1).max(axis=0) / self.inflation
+
+    @cached_property
+    def notable(self) -> list[Array]:
+        """For each fold, the numbers with high scores. Where the numbers are few, all of them."""
+        width = self.probes.features.width
+        if width <= MAX_INPUTS:
+            return [np.arange(width)] * FOLDS
+        counts = (self.scores > bar(1, width)).sum(axis=1).clip(LEADERS, MAX_INPUTS)
+        return [np.argsort(-own)[:count] for own, count in zip(self.scores, counts, strict=True)]
+
+    def in_order(self, fold: int) -> list[Array]:
+        """The columns that clearly matter, sorted at each draw, unless they are few or many."""
+        features = self.probes.features
+        if len(features.columns) <= FEW_COLUMNS:
+            return []
+        scores = self.scores[fold, : len(features.columns)]
+        chosen = np.flatnonzero(scores > bar(1, CLEAR * len(scores)))
+        if not FEW_COLUMNS < len(chosen) <= MAX_INPUTS:
+            return []
+        return [standardise(np.sort(features.numbers[chosen], axis=0))]
 
     @cached_property
     def is_dense(self) -> bool:
@@ -132,7 +146,7 @@ def learn(task: Task) -> Residuals:
         if accepted <= MAX_ACCEPTED and fit.loss < shared.loss + WORTH_LEARNING:
             seen, errors = task.probe(fit)
             hidden = max(unseen(errors, task.plain - fit.left)[0], fit.loss - shared.loss)
-            if is_clear(seen, errors, LEADERS) and hidden < 2 * WORTH_LEARNING:
+            if is_clear(seen, errors, LEADERS) and hidden < TOLERATED:
                 # Each test passed stands for a feature that may have just passed, or just failed.
                 price = accepted * bar(1, CLEAR) * fit.left / task.size
                 missed = np.hypot(OF_SEARCH / 2 * price, hidden) + hinted(seen, errors).max()
@@ -212,7 +226,7 @@ def _sparse(task: Task, target: Array) -> tuple[Array, int]:
             if features.width > MAX_CURVED and not task.is_dense:
                 # So many idle linear terms would leave no room for anything else.
                 families, linear = [numbers, *curves, *features.others], 1
-        families = families + [task.parts] * (len(task.parts) > 0)
+        families = families + task.in_order(fold) + [task.parts] * (len(task.parts) > 0)
         beyond = partial(task.projection.without, fold, linear)
         found.append(pursue(families, beyond, target, task.roots, seen, task.inflation, task.size))
     return np.stack([fit for fit, _ in found]), max(accepted for _, accepted in found)

@@ -15,6 +15,7 @@ from ppv._conditioning.copies import Copies
 from ppv._conditioning.evidence import (
     CLEAR,
     IMMATERIAL,
+    TOLERATED,
     WORTH_LEARNING,
     bar,
     beyond_chance,
@@ -43,7 +44,7 @@ MAX_OPTIMISM = 0.35
 # A block with more columns than this is first tried through the parts of a model's graph alone.
 WIDE = 32
 # A curve that takes less than this of what a straight fit leaves hardly moves the best index.
-SLIGHT_CURVE = 0.15
+SLIGHT_CURVE = 0.08
 
 
 class Regression:
@@ -138,7 +139,8 @@ class Regression:
         # What the degrees that no probe vouches for have explained, higher ones may explain again.
         luck = (sizes - smooth).clip(min=0) * left / self.layout.effective_size
         rough = (gains[:, smooth - linear :].sum(axis=1) - luck).clip(min=0)
-        price = (fit.loss - left) * (1 - linear / sizes)
+        # Least squares is unbiased, so a large basis alone never calls for the learners.
+        price = np.minimum((fit.loss - left) * (1 - linear / sizes), 2 * TOLERATED)
         fit.missed[points] = (rough + OF_SEARCH * price)[points] / 2
         plain = np.vecdot(fit.inside, fit.inside) + gains.sum(axis=1)
         plain /= 1 - min(linear / self.layout.effective_size, 1 / 2)
@@ -215,13 +217,15 @@ class Regression:
         is_close = fit.loss[points] < np.minimum(WORTH_LEARNING, plain[points] / 2)
         close, points = points[is_close], points[~is_close]
         fit.missed[close] = fit.loss[close]
-        points = points[fit.missed[points] < WORTH_LEARNING]
+        points = points[fit.missed[points] < TOLERATED]
         if not len(points):
             return close
         seen, errors = self.probes.run(targets[points], fit[points], widening[points])
-        # A weaker sign is worth following if a probe is nearly blind, or the fit already bends.
-        tried = np.where(np.maximum(errors, 2 * bends[points]) > MAX_MISSED, 1, CLEAR)
-        clear = is_clear(seen, errors, tried) & (unseen(errors, bends[points]) < WORTH_LEARNING)
+        # A weaker sign is worth following if a probe is nearly blind, or if the fit already bends
+        # in more dimensions than a grid can check.
+        bends = bends[points] * (len(self.features.columns) > FEW_COLUMNS)
+        tried = np.where(np.maximum(errors, 2 * bends) > MAX_MISSED, 1, CLEAR)
+        clear = is_clear(seen, errors, tried) & (unseen(errors, bends) < WORTH_LEARNING)
         fit.missed[points[clear]] += hinted(seen, errors).max(axis=0)[clear]
         return np.r_[close, points[clear]]
 

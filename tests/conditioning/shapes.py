@@ -135,6 +135,10 @@ FAMILIES = {
         ),
         "sum of 4 maxima of 5": shape(20, 0.7, lambda x: x.reshape(-1, 4, 5).max(2).sum(1)),
         "median of 7 among 12": shape(12, 0.8, lambda x: np.median(x[:, :7], axis=1)),
+        "second largest of 8 among 15": shape(15, 0.7, lambda x: np.sort(x[:, :8])[:, -2]),
+        "largest of 3 medians of 3": shape(
+            9, 0.8, lambda x: np.median(x.reshape(-1, 3, 3), axis=2).max(1)
+        ),
         "range of 5 sums of 2": shape(10, 0.9, lambda x: np.ptp(sums(x, 5), axis=1)),
         "peak of a walk of 20": shape(20, 0.8, lambda x: x.cumsum(1).max(1)),
         "worst drawdown in 12": shape(
