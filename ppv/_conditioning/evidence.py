@@ -15,6 +15,8 @@ IMMATERIAL = 1e-3
 WORTH_LEARNING = 5 * IMMATERIAL
 # A share that is only feared to be missing is left to the error, up to this.
 TOLERATED = 2 * WORTH_LEARNING
+# A fit that may have missed more than this share has not settled its term.
+MAX_MISSED = 0.03
 # Where nothing else speaks of misfit, a probe must stand out as the best of this many.
 CLEAR = 100
 # Up to about so many sets of features are each searched for one that stands out.
@@ -82,6 +84,11 @@ def hinted(estimate: Array, error: Array) -> Array:
     """
     certain = beyond_chance(estimate, error, FALSE_ALARM**-2) > 0
     return np.clip(estimate - MARGIN * error, 0, np.where(certain, np.inf, error))
+
+
+def allowance(seen: Array, errors: Array) -> Array:
+    """What the probes hint at, and what few draws blind them to. Both are (probe, point)."""
+    return hinted(seen, errors).max(axis=0) + (errors.max(axis=0) - MAX_MISSED).clip(min=0)
 
 
 def agreement(sums: Array) -> tuple[Array, Array]:

@@ -12,11 +12,12 @@ import scipy
 
 from ppv._conditioning.evidence import (
     CLEAR,
+    MAX_MISSED,
     TOLERATED,
     WORTH_LEARNING,
+    allowance,
     bar,
     beyond_chance,
-    hinted,
     is_clear,
     unseen,
 )
@@ -33,8 +34,6 @@ from ppv._core.estimate import FOLDS, Array
 
 # A sparse model is not simple if it passed more tests than this.
 MAX_ACCEPTED = 6
-# A fit that may have missed more than this share has not settled its term.
-MAX_MISSED = 0.03
 # A network's cost grows with its inputs, and its gain does not.
 MAX_INPUTS = 32
 # A combination of correlated inputs with less variance than this is an input of its own.
@@ -149,12 +148,15 @@ def learn(task: Task) -> Residuals:
             if is_clear(seen, errors, LEADERS) and hidden < TOLERATED:
                 # Each test passed stands for a feature that may have just passed, or just failed.
                 price = accepted * bar(1, CLEAR) * fit.left / task.size
-                missed = np.hypot(OF_SEARCH / 2 * price, hidden) + hinted(seen, errors).max()
+                missed = np.hypot(OF_SEARCH / 2 * price, hidden) + allowance(seen, errors)[0]
                 return replace(fit, missed=missed)
 
     before = min(Residuals.of(*pair).loss for pair in candidates[1:])
     candidates += [task.residuals(task.linked(fits)) for fits in learned]
-    fit = _with_networks(task, candidates, guides=learned[-1])
+    fit = Residuals.of(*stack(np.stack(candidates)))
+    # In one dimension, a fine grid shows whatever a network could add.
+    if len(task.probes.features.columns) != 1 or not is_clear(*task.probe(fit), tried=1):
+        fit = _with_networks(task, candidates, guides=learned[-1])
     if fit.loss < WORTH_LEARNING:
         return replace(fit, missed=fit.loss)
     # What the linear terms overfit is corrected without bias, and says nothing of a miss.
@@ -165,7 +167,7 @@ def learn(task: Task) -> Residuals:
     unsettled = missed + beyond_chance(seen, errors, CLEAR).max() > MAX_MISSED
     # What no sparse model found may go on in the numbers that the networks did not see.
     unsettled |= task.is_dense and fit.loss < before - MAX_MISSED / 2
-    return replace(fit, missed=missed + hinted(seen, errors).max(), unsettled=unsettled)
+    return replace(fit, missed=missed + allowance(seen, errors)[0], unsettled=unsettled)
 
 
 def _with_networks(task: Task, candidates: list[Array], guides: Array) -> Residuals:

@@ -15,8 +15,10 @@ from ppv._conditioning.copies import Copies
 from ppv._conditioning.evidence import (
     CLEAR,
     IMMATERIAL,
+    MAX_MISSED,
     TOLERATED,
     WORTH_LEARNING,
+    allowance,
     bar,
     beyond_chance,
     hinted,
@@ -28,7 +30,7 @@ from ppv._conditioning.features import Features, standardise
 from ppv._conditioning.grouping import Grouping, lone_weight
 from ppv._conditioning.index import LOW_DEGREE, add_features, beyond, curves, fit_index
 from ppv._conditioning.ladder import build_ladder
-from ppv._conditioning.learners import MAX_MISSED, Task, learn
+from ppv._conditioning.learners import Task, learn
 from ppv._conditioning.probes import FEW_COLUMNS, Probes, between_cells
 from ppv._conditioning.projection import Projection
 from ppv._conditioning.proposals import LEADERS
@@ -74,8 +76,8 @@ class Regression:
     def fit(self, tile: Tile) -> ConditionalMeans:
         (fit, doubts), roots = self._solve(tile), self.layout.root_weights
         inside, outside = (tile.values - (own / roots).T for own in (fit.inside, fit.outside))
-        allowance = self._widened(Estimate.known(np.zeros_like(fit.missed)), fit.missed)
-        return ConditionalMeans(inside, outside, doubts, allowance)
+        missed = self._widened(Estimate.known(np.zeros_like(fit.missed)), fit.missed)
+        return ConditionalMeans(inside, outside, doubts, missed)
 
     def within(self, tile: Tile) -> tuple[Estimate, Doubts]:
         fit, doubts = self._solve(tile)
@@ -226,7 +228,7 @@ class Regression:
         bends = bends[points] * (len(self.features.columns) > FEW_COLUMNS)
         tried = np.where(np.maximum(errors, 2 * bends) > MAX_MISSED, 1, CLEAR)
         clear = is_clear(seen, errors, tried) & (unseen(errors, bends) < WORTH_LEARNING)
-        fit.missed[points[clear]] += hinted(seen, errors).max(axis=0)[clear]
+        fit.missed[points[clear]] += allowance(seen, errors)[clear]
         return np.r_[close, points[clear]]
 
     def _clipped(self, targets: Array, fit: Residuals) -> Residuals:
