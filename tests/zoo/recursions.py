@@ -218,3 +218,60 @@ def zero_inflated_counts_by_exponential_smoothing():
         return np.hstack(path), 0
 
     return Case(model, made_up(model, FEW), predict, new_data=AHEAD)
+
+
+def own_lag_within_a_narrow_band():
+    with _dated() as model:
+        seen = pm.Data("seen", Y, dims="time")
+        stays = abs(_lag(seen) - Y[-1]) < 0.2
+        pm.Normal("y", pm.Normal("a") + Y[-1] * stays, 0.1, observed=seen, dims="time")
+
+    def predict(p):
+        path = [Y[-1]]
+        for _ in range(3):
+            path.append(p.a + Y[-1] * (abs(path[-1] - Y[-1]) < 0.2) + 0.1 * p.noise())
+        return np.hstack(path[1:]), 0
+
+    return Case(model, made_up(model, FEW, a=near(0, 0.1)), predict, new_data=AHEAD)
+
+
+@slow
+def markov_chain_of_wet_days():
+    with _dated() as model:
+        seen = pm.Data("seen", np.arange(T) % 2, dims="time")
+        pm.Bernoulli("y", pm.Beta("q", 2, 2, shape=2)[_lag(seen)], observed=seen, dims="time")
+
+    def predict(p):
+        wet = [1]
+        for _ in range(3):
+            wet.append(wet[-1] * p.q[:, 1:] + (1 - wet[-1]) * p.q[:, :1])
+        wet = np.hstack(wet[1:])
+        return wet, wet * (1 - wet)
+
+    return Case(model, made_up(model, FEW), predict, new_data=AHEAD)
+
+
+def own_lag_by_the_number_of_the_row_before():
+    before = (np.arange(T + 3) - 1).clip(min=0)
+    with _dated() as model:
+        seen = pm.Data("seen", Y + 5, dims="time")
+        last = seen[pm.Data("before", before[:T], dims="time")]
+        pm.Normal("y", pm.Beta("rho", 2, 2) * last, 0.5, observed=seen, dims="time")
+
+    def predict(p):
+        return _autoregression(Y[-1:] + 5, p.rho, 0.5 * p.noise(3)), 0
+
+    data = {"time": DATES[: T + 3], "before": before}
+    return Case(model, made_up(model, FEW), predict, new_data=data, coords=AHEAD)
+
+
+def own_lag_in_a_new_shop():
+    with _dated(shop=list("ab")) as model:
+        seen = pm.Data("seen", noise(T, 2) + 3, dims=("time", "shop"))
+        mean = pm.Normal("u", dims="shop") + pm.Beta("rho", 2, 2) * _lag(seen)
+        pm.Normal("y", mean, 0.5, observed=seen, dims=("time", "shop"))
+
+    def predict(p, shop):
+        return _autoregression(np.zeros(1), p.rho, shop() + 0.5 * p.noise(T)), 0
+
+    return Case(model, made_up(model, FEW), predict, new="shop", new_data={"shop": ["z"]})

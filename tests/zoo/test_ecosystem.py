@@ -1,6 +1,7 @@
 """These packages hold PyMC back, so `.ci/ecosystem` gives them an environment of their own."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 
@@ -48,3 +49,11 @@ def test_what_is_marginalised_for_all_rows_at_once_is_recovered():
     np.testing.assert_allclose(
         [result.mean, result.total], [[10 + b.mean()] * 2, [1 + b.var()] * 2]
     )
+
+
+def test_a_state_space_model_goes_on_only_from_its_last_date():
+    case = statespace.level_at_later_dates()
+    earlier = {"time": statespace.WEEKS[:1] - pd.Timedelta(weeks=1)}
+    with pytest.raises(ValueError, match="Ask for fitted or later labels"):
+        ppv.decompose(case.trace, model=case.model, new_data=earlier)
+    check(case)

@@ -18,9 +18,12 @@ from ppv._inputs.pymc.exchangeability import is_independent
 from ppv._inputs.pymc.gaps import Gaps, shifted_axes
 from ppv._inputs.pymc.observed import RESIDUAL
 from ppv._inputs.pymc.operations import (
+    SHAPES,
     Tensor,
     is_array,
+    operation,
     random_parts,
+    value_ancestors,
 )
 from ppv._inputs.pymc.rewriting import Rewriter, generator, unchecked, with_size
 from ppv._inputs.pymc.slicing import Slicer
@@ -60,7 +63,9 @@ class Feedback:
         If it `is_marginal`, it is an outcome whose rows are taken one at a time. Each may then
         be drawn afresh given the rows before it, which keeps its moments exact.
         """
-        if not self._leaks(tensor):
+        # No trial could show that one row is idle for the next, as a threshold may hide it.
+        chained = {own for own in self._behind(tensor) if own.rows > 1}
+        if not chained and not self._leaks(tensor):
             return list
         outcomes = [found for name in self.graph.observations if (found := self._outcome(name))]
         swaps = self._filled(outcomes)
@@ -73,8 +78,8 @@ class Feedback:
                 swaps[replica] = (
                     path if is_gap.all() else pt.switch(is_gap, path, fill([replica])[0])
                 ).astype(replica.dtype)
-        rewrite = Rewriter(self._kept(swaps))
-        if self._leaks(rewrite([tensor])[0]):
+        rewrite = Rewriter(self._kept(swaps) | self._shapes(tensor))
+        if chained - {outcome.gaps for outcome in outcomes} or self._leaks(rewrite([tensor])[0]):
             raise ValueError(
                 f"The model predicts from values of {listing(self.extension.gaps)} that are "
                 "missing, and that ppv cannot draw from the rows before them. Give them, or ask "
@@ -87,11 +92,18 @@ class Feedback:
     def _kept(self, swaps: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
         return {tensor: tensor for tensor in self.free} | dict(swaps)
 
+    def _shapes(self, tensor: Tensor) -> dict[Tensor, Tensor]:
+        """Filling gaps changes no shape, and PyTensor would be slow to infer each from the draws."""
+        shapes = [v for v in ancestors([tensor], blockers=self.free) if operation(v) in SHAPES]
+        return {shape: shape for shape in shapes if not random_parts([shape], self.free)}
+
+    def _behind(self, tensor: Tensor) -> list[Gaps]:
+        behind = value_ancestors(tensor, set(self.free))
+        return [own for own in self.extension.gaps.values() if own.tensor in behind]
+
     def _leaks(self, tensor: Tensor) -> bool:
         """Whether the law of `tensor` changes with what stands in the gaps."""
-        behind = set(ancestors([tensor], blockers=self.free))
-        gaps = [own for own in self.extension.gaps.values() if own.tensor in behind]
-        if not gaps:
+        if not (gaps := self._behind(tensor)):
             return False
         inputs = [v for part in random_parts([tensor], self.free) for v in part.owner.inputs]
         tensors = [tensor, *filter(is_array, inputs)]
@@ -150,7 +162,8 @@ class Feedback:
         for _, number, row in steps:
             outcome = outcomes[number]
             owner = outcome.name if outcome.name in self.model.changes.new else RESIDUAL
-            [values] = Rewriter(self._kept(swaps))([self._row(outcome, row)])
+            law = self._row(outcome, row)
+            [values] = Rewriter(self._kept(swaps) | self._shapes(law))([law])
             self.model.claimed(values, owner)
             cells = outcome.cells.take([row], outcome.place).ravel()
             drawn[outcome.gaps].append(
@@ -172,10 +185,10 @@ class Feedback:
     def _row(self, outcome: Outcome, row: int) -> Tensor:
         """A fresh draw of one row."""
         rv, asked = self.graph.variables[outcome.name], self.model.asked
-        if (axis := self.model.axes.of(rv)[outcome.place]) in asked:
+        if not isinstance(rv.owner.op, RandomVariable):
+            axis = self.model.axes.of(rv)[outcome.place]
             span = Span(asked[axis].places[[row]], asked[axis].given[[row]])
             return self.model.drawn(rv, {**asked, axis: span})
-        # These rows were cut from those of the data, as by `y[1:]`.
         node = self.model.drawn(rv, asked).owner
         params = node.op.dist_params(node)
         index = pytensor.shared(np.array([row]), shape=[1])

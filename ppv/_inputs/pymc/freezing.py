@@ -80,7 +80,7 @@ class Freezing:
             if not complete:
                 raise ValueError(
                     f"The model combines all the levels of {change.name!r}, as in shares of a "
-                    "total, so the result depends on whether the fitted ones still count. If "
-                    f"they do, list them in new_data[{change.name!r}] with the new ones. If not, "
+                    "total, so the result depends on whether those that you left out still count. "
+                    f"If they do, list them in new_data[{change.name!r}] too. If not, "
                     "add the prediction to the model as a variable with `pm.Data` of its own."
                 )

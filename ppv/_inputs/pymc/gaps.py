@@ -16,20 +16,27 @@ from ppv._inputs.pymc.operations import Tensor, is_array, is_distribution, value
 
 @dataclass(frozen=True, eq=False)
 class Gaps:
-    """New `values` of some `data`, with NaN in the gaps."""
+    """New `values` of some `data`, with NaN in the gaps. The model shifts them along a `place`."""
 
     data: Tensor
     values: Array
+    place: int
 
     @property
     def mask(self) -> Array:
         return np.isnan(self.values)
 
+    @property
+    def rows(self) -> int:
+        """How many rows have gaps."""
+        return len(np.unique(np.nonzero(self.mask)[self.place]))
+
     @cached_property
-    def trials(self) -> tuple[float, float, float]:
-        """Values that the gaps might hold: the extremes of the fit, and one far beyond."""
-        fitted = self.data.get_value(borrow=True)
-        return np.nanmin(fitted), np.nanmax(fitted), 2 * np.nanmax(np.abs(fitted)) + 1
+    def trials(self) -> Array:
+        """Three values that the gaps might hold."""
+        seen = np.unique(self.data.get_value(borrow=True))
+        seen = seen[~np.isnan(seen)]
+        return seen[[0, len(seen) // 2, -1]] + np.arange(3) * (len(seen) == 1)
 
     @cached_property
     def tensor(self) -> Tensor:
@@ -53,7 +60,9 @@ def find_gaps(axes: AxisMap, changes: Changes, data: NewData) -> dict[str, Gaps]
                     values = np.insert(values, change.fitted, np.nan, place)
                     values = values.take(change.places.clip(max=change.fitted), place)
         if np.isnan(values).any() and name not in data.inputs:
-            found[name] = Gaps(variable, values)
+            shifted = shifted_axes(axes, variable)
+            place = next((p for p, axis in enumerate(axes.of(variable)) if axis in shifted), 0)
+            found[name] = Gaps(variable, values, place)
     return found
 
 
@@ -66,6 +75,7 @@ def shifted_axes(axes: AxisMap, data: Tensor) -> set[Axis]:
             made.add(tensor)
             if not is_distribution(tensor):
                 found |= axes.stepped(tensor) | axes.links(tensor) | axes.shifted(tensor)
+                found |= {axis for axis, _ in axes.looked_up([tensor])} & {*axes.of(tensor)}
     return found
 
 

@@ -177,7 +177,7 @@ def test_sum_to_zero_by_hand(rng):
 
 def test_shares_of_a_total(fit):
     model = groups(effect=lambda u: pt.exp(u) / pt.exp(u).sum())
-    with refused(r"list them in new_data\['g'\] with the new ones"):
+    with refused(r"list them in new_data\['g'\] too"):
         ppv.decompose(fit, model=model, new_data=ROW | {"g": ["z"]}, new="g")
     result = ppv.decompose(fit, model=model, new_data=ROW | {"g": list("zabc")}, new="g")
     z, weights = np.polynomial.hermite_e.hermegauss(80)
@@ -769,3 +769,75 @@ def test_too_many_points_that_learn_their_own_levels(fit, monkeypatch):
     check(ppv.decompose(fit, by=[..., "g"], **ask), means.mean(over), means.var(over), [4, 0], 1)
     result = ppv.decompose(fit, by=["g", ...], coords={"obs": 0}, **ask)
     assert_terms(result, {"g": 4, "parameters": fit.b.var(), "residual": 1})
+
+
+def test_missing_values_of_a_parent_that_is_held(fit):
+    with pm.Model() as model:
+        m = pm.Normal("m", 0, 1, observed=pm.Data("seen", np.zeros(2), dims="obs"), dims="obs")
+        pm.Normal("y", pm.Normal("b") * m, 1, observed=np.zeros(2), dims="obs")
+    with refused("Fill them, or drop those rows"):
+        ppv.decompose(fit, "y", model=model, new_data={"seen": [2, np.nan]})
+    result = ppv.decompose(fit, "y", model=model, new_data={"seen": [2]})
+    check(result, 2 * fit.b.mean(), 4 * fit.b.var(), 1)
+
+
+def test_trace_with_other_levels_than_the_model(fit):
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", 0, 2, shape=4), 1, observed=np.zeros(4))
+    with refused("If these are new levels, pass new='u'"):
+        ppv.decompose(fit, model=model)
+    check(ppv.decompose(fit, model=model, new="u"), [0] * 4, 0, 4, 1)
+
+
+def test_parameters_out_of_range_at_a_few_draws():
+    with pm.Model() as model:
+        count = pm.Poisson("y", pm.Normal("b") + pm.Data("x", [9.0]), observed=[1])
+        pm.Deterministic("third", count % 3)
+    ask = {"data": draws(b=np.r_[-1.0, np.zeros(SIZE - 1)]), "target": "third", "model": model}
+    with refused("Check `new_data` and the model's link function"):
+        ppv.decompose(**ask, new_data={"x": [0.5]})
+    result = ppv.decompose(**ask, new_data={"x": [50.0]}, random_seed=0)
+    assert_terms(result, {"parameters": 0, "residual": 2 / 3})
+
+
+def test_measurement_by_a_vector_of_shares(fit):
+    with pm.Model(coords={"obs": range(2)}) as model:
+        u = pm.Normal("u", dims="obs")
+        pm.Categorical("seen", logit_p=u[:, None] * [0, 1, 2], observed=[0, 1], dims="obs")
+        pm.Normal("y", pm.Normal("b") + u, 1, observed=np.zeros(2), dims="obs")
+    ask = {"data": fit.drop_vars("u"), "target": "y", "model": model, "new": "obs"}
+    with refused("leave them out of `new_data`"):
+        ppv.decompose(**ask, new_data={"obs": [2], "seen": [2]})
+    check(ppv.decompose(**ask, new_data={"obs": [2]}), fit.b.mean(), fit.b.var(), 1, 1)
+
+
+def test_new_levels_in_a_form_that_the_target_does_not_use(fit):
+    model = groups()
+    with model:
+        pm.Deterministic("shifted", model["u"] + pm.Normal("v", dims="g"), dims="g")
+    ask = {"model": model, "new": "g", "new_data": ROW | {"g": ["z"]}}
+    with refused("Name the dimension of the new levels as the step"):
+        ppv.decompose(fit, "y", by=[..., "shifted"], **ask)
+    check(ppv.decompose(fit, "y", by=[..., "g"], **ask), 2 * fit.b.mean(), 4 * fit.b.var(), 4, 1)
+
+
+def test_entropy_of_an_event_that_must_be_simulated():
+    with pm.Model() as model:
+        rolls = pm.DiscreteUniform("y", 1, 6 * pm.DiracDelta("b", 1), observed=[1, 2])
+        pm.Deterministic("best", rolls.max())
+    ask = {"data": draws(b=np.ones(SIZE)), "target": "best", "model": model, "random_seed": 0}
+    with refused("Use `ppv.decompose`, which splits the event's variance"):
+        ppv.decompose_entropy(**ask, transform=lambda best: best > 3)
+    result = ppv.decompose(**ask, transform=lambda best: best > 3)
+    assert_terms(result, {"parameters": 0, "residual": 3 / 16})
+
+
+def test_lagged_data_at_skipped_dates(fit):
+    with pm.Model(coords={"t": range(3)}) as model:
+        stock = pm.Data("x", [1.0, 2, 3], dims="t").cumsum()
+        pm.Normal("y", pm.Normal("b") * stock, 1, observed=np.zeros(3), dims="t")
+    with refused("none skipped"):
+        ppv.decompose(fit, model=model, new_data={"t": [4], "x": [5.0]})
+    asked = {"t": range(5), "x": [1.0, 2, 3, 4, 5]}
+    result = ppv.decompose(fit, model=model, new_data=asked, coords={"t": 4})
+    check(result, 15 * fit.b.mean(), 225 * fit.b.var(), 1)

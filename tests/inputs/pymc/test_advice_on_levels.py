@@ -212,3 +212,21 @@ def test_labels_that_set_data_has_reordered():
     pm.set_data({"i": [0, 1, 2, 2]}, model=model)
     model.set_dim("g", 3, list("abc"))
     check(ppv.decompose(trace, model=model, new_data={"g": list("cba"), "i": [0]}), 299, 0, 1)
+
+
+def test_computed_index_beyond_the_labels():
+    model = groups(lambda u, i: u[pt.minimum(2 * i, i + (i - 2) ** 3 * (i > 2))])
+    with refused("count from 0, among the labels in `new_data`"):
+        ppv.decompose(FIT, model=model, new="g", new_data={"g": list("abcz"), "i": [3]})
+    result = ppv.decompose(FIT, model=model, new="g", new_data={"g": list("abcz"), "i": [2]})
+    check(result, 300, 0, 0, 1)
+
+
+def test_uncertain_index_for_two_dimensions():
+    model = groups(lambda u, i: u[i] + pm.Normal("v", dims="h")[i], h=list("pqr"))
+    trace, either = FIT.assign(fixed(v=(["h"], [4.0, 5, 6]))), xr.DataArray([0, 1], dims="sample")
+    with refused(ALL):
+        ppv.decompose(trace, model=model, new_data={"g": list("cb"), "h": list("pq"), "i": either})
+    asked = {"g": list("abc"), "h": list("pqr"), "i": either + 1}
+    result = ppv.decompose(trace, model=model, new_data=asked, coords={"y_dim_0": 0})
+    check(result, (25 + 306) / 2, 0, (281 / 2) ** 2, 1)
