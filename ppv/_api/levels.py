@@ -39,6 +39,6 @@ def levels(model: Any) -> list[tuple[str, ...]]:
         from ppv._inputs.bambi import bambi_levels
 
         return bambi_levels(model)
-    if not isinstance(model, pm.Model):
+    if not isinstance(model, pm.model.core.BaseModel):
         raise TypeError(f"`levels` needs a PyMC or Bambi model; got {type(model).__name__}.")
     return levels_of(Graph.copy_of(model))

@@ -62,7 +62,7 @@ def _with_model(
         # The rebuilt model's observations are placeholders, and not data that were set since.
         groups = {name: own for name, own in trace.groups.items() if name != "observed_data"}
         whole, trace = trace, replace(trace, groups=groups)
-    elif not isinstance(model, pm.Model):
+    elif not isinstance(model, pm.model.core.BaseModel):
         raise TypeError(f"`model` must be a PyMC or Bambi model; got {type(model).__name__}.")
     elif "__obs__" in model.coords:
         raise ValueError(

@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.model.transform import optimization
 from pytensor import sparse
 from scipy import special, stats
 from scipy.sparse import csr_matrix
@@ -478,3 +479,27 @@ def binned_at_the_fitted_quartiles():
 
 def centred_on_some_baseline_rows():
     return _regression(lambda x: x - x[[0, 2]].mean(), NEW - X[[0, 2]].mean())
+
+
+def _frozen(freeze, is_set):
+    x, new = noise(12), {"x": [1.0, 2], "i": [1, 0]}
+    with pm.Model(coords={"g": list("ab"), "obs": range(12)}) as model:
+        data, i = pm.Data("x", x, dims="obs"), pm.Data("i", np.arange(12) % 2, dims="obs")
+        mean = pm.Normal("b") * (data - data.mean()) + pm.Normal("u", dims="g")[i]
+        pm.Normal("y", mean, 0.5, observed=pm.Data("seen", x, dims="obs") + 1, dims="obs")
+        trace = made_up(model)
+        if is_set:
+            pm.set_data(new, coords={"obs": [20, 21]})
+
+    def predict(p):
+        return p.b * (new["x"] - x.mean()) + p.u[:, ::-1], 0.25
+
+    return Case(freeze(model), trace, predict, new_data=None if is_set else new)
+
+
+def frozen_model_at_new_rows():
+    return _frozen(optimization.freeze_model, is_set=False)
+
+
+def data_set_and_then_frozen():
+    return _frozen(optimization.freeze_dims_and_data, is_set=True)

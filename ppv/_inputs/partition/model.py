@@ -47,7 +47,7 @@ def of_model(data: Any, request: Request, question: Question) -> Partitioned:
         formula = Formula(model)
         groups = formula.groups() if request.new is None else groups
         request, pooled, of_rows = formula.completed(request), [*formula.factors], formula.of_rows
-    elif isinstance(model, pm.Model) and "__obs__" not in model.coords:
+    elif isinstance(model, pm.model.core.BaseModel) and "__obs__" not in model.coords:
         design = Design(model, Trace.of(data, request.sample_dims), request)
         request, pooled, of_rows = design.completed(request), design.with_levels, design.of_rows
         unpooled = [name for name in design.graph.free if name not in design.pooled]

@@ -145,6 +145,15 @@ def _check_rows(prediction: Prediction, data: NewData) -> None:
         if _is_dummy(prediction, own):
             continue
         shared = [(a, c) for a, c in rows if a in model.axes.of(graph.variables[own])]
+        for axis, change in shared:
+            kept = model.kept.intersection(model.axes.variables_on(axis), prediction.from_trace)
+            if kept and axis in data.incidental and not change.stepwise:
+                raise ValueError(
+                    f"{min(kept)!r} has a value for each {change.name!r}, and the index of "
+                    f"`new_data[{own!r}]` has the numbers of fitted rows, perhaps by chance. For "
+                    f"new rows, pass new={change.name!r} and values without an index. For the same "
+                    f"ones, give their labels as new_data[{change.name!r}]."
+                )
         latent = [
             [
                 n

@@ -59,6 +59,7 @@ class Extension:
         axes = parameters.axes
         self.axes, self.graph, self.changes, self.data = axes, axes.graph, changes, data
         self.lost, self.random, self.evaluate = parameters.fitted.lost, random, parameters.evaluate
+        self.since = parameters.fitted.since
         self.asked: View = {axis: change.asked for axis, change in changes.by_axis.items()}
         self.given = {
             name: _given(self.graph.variables[name], value)

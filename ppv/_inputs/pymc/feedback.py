@@ -73,7 +73,8 @@ class Feedback:
             fill = Rewriter(self._kept(swaps))
             for outcome in outcomes:
                 replica = self.model.simulated(outcome.name)
-                path = swaps[outcome.gaps.tensor].ravel()[outcome.cells.clip(min=0)]
+                cells = np.unravel_index(outcome.cells.clip(min=0), outcome.gaps.mask.shape)
+                path = swaps[outcome.gaps.tensor][cells]
                 is_gap = outcome.cells >= 0
                 swaps[replica] = (
                     path if is_gap.all() else pt.switch(is_gap, path, fill([replica])[0])
@@ -93,7 +94,7 @@ class Feedback:
         return {tensor: tensor for tensor in self.free} | dict(swaps)
 
     def _shapes(self, tensor: Tensor) -> dict[Tensor, Tensor]:
-        """Filling gaps changes no shape, and PyTensor would be slow to infer each from the draws."""
+        """Filling gaps changes no shape, and PyTensor is slow to infer one through the draws."""
         shapes = [v for v in ancestors([tensor], blockers=self.free) if operation(v) in SHAPES]
         return {shape: shape for shape in shapes if not random_parts([shape], self.free)}
 
@@ -165,10 +166,9 @@ class Feedback:
             law = self._row(outcome, row)
             [values] = Rewriter(self._kept(swaps) | self._shapes(law))([law])
             self.model.claimed(values, owner)
-            cells = outcome.cells.take([row], outcome.place).ravel()
-            drawn[outcome.gaps].append(
-                (cells[cells >= 0], values.ravel()[np.flatnonzero(cells >= 0)])
-            )
+            cells = outcome.cells.take([row], outcome.place)
+            own = np.nonzero(cells >= 0)
+            drawn[outcome.gaps].append((cells[own], values[own]))
             places, parts = zip(*drawn[outcome.gaps], strict=True)
             swaps[outcome.gaps.tensor] = _with_values(outcome.gaps, np.concatenate(places), parts)
         return swaps

@@ -10,7 +10,7 @@ import pymc as pm
 import pytensor
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import view_op
-from pytensor.graph import Apply, FunctionGraph, ancestors, graph_inputs, rewrite_graph
+from pytensor.graph import Apply, Constant, FunctionGraph, ancestors, graph_inputs, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.xtensor import as_xtensor
@@ -50,7 +50,9 @@ class Graph:
         """Copy `model`, giving other `values` to some of its data, observations and lengths."""
         named = dict(model.named_vars)
         observed = {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
-        groups = _copied([named, observed, dict(model.dim_lengths)], values or {})
+        # Data that `freeze_dims_and_data` made constant are data still.
+        frozen = {v: v.data for v in model.data_vars if isinstance(v, Constant)}
+        groups = _copied([named, observed, dict(model.dim_lengths)], {**frozen, **(values or {})})
         imputed = [n for n in named if f"{n}_observed" in observed and f"{n}_unobserved" in named]
         for name in imputed:
             groups = _made_whole(name, groups)
@@ -65,7 +67,7 @@ class Graph:
                 for name, v in named.items()
             },
             tuple(rv.name for rv in model.free_RVs),
-            tuple(v.name for v in model.data_vars if isinstance(v, SharedVariable)),
+            tuple(v.name for v in model.data_vars if isinstance(v, SharedVariable | Constant)),
             observations,
             frozenset(imputed),
             lengths,

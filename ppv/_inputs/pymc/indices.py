@@ -133,6 +133,8 @@ class Indices:
             return self._new_numbers(index, view, change)
         if not getattr(index, "ndim", 0):
             return value(), self._around(lookup, index, view[axis], change)
+        if self._counts_among_own_labels(index, change):
+            return value(), change.asked
         if not change.is_all_new:
             return value(), change.kept
         same_count = all(len(view[own]) == other.fitted for own, other in rows)
@@ -140,6 +142,21 @@ class Indices:
             # It says only which of the new levels belong together.
             return self.extension.fitted(index), change.asked
         return value(), change.asked
+
+    def _counts_among_own_labels(self, index: Tensor, change: Change) -> bool:
+        """Whether this is a plain index, in a model that was built again with other labels."""
+        is_by_row = {*self.changes.outcome_axes, *self.changes.by_axis} & {*self.axes.of(index)}
+        if change.name not in self.extension.since or not is_by_row:
+            return False
+        if self.extension.data_behind([index]):
+            return False
+        if change.name in self.extension.data.explicit:
+            raise ValueError(
+                f"The model has other labels of {change.name!r} than the trace, `new_data` has "
+                "others again, and a plain array picks among them. Leave them out of `new_data`, "
+                "or make that array a `pm.Data` and give its values too."
+            )
+        return True
 
     def _around(self, lookup: Tensor, place: Tensor, span: Span, change: Change) -> Span:
         """The levels among which one fixed place counts, as in `u[0]`."""

@@ -32,8 +32,8 @@ class NewData:
 
     `explicit` are the entries that the user passed, and not those found by comparing the model
     with the trace. Labels are `matched` to the fitted ones unless they only name the rows.
-    `named` holds those of each dimension, as two may share an axis. For the uncertain `inputs`,
-    `values` holds an example.
+    `named` holds those of each dimension, as two may share an axis. `incidental` ones are the
+    row numbers of a table. For the uncertain `inputs`, `values` holds an example.
     """
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -41,6 +41,7 @@ class NewData:
     labels: dict[Axis, pd.Index] = field(default_factory=dict)
     matched: dict[Axis, str] = field(default_factory=dict)
     named: dict[str, pd.Index] = field(default_factory=dict)
+    incidental: set[Axis] = field(default_factory=set)
     explicit: set[str] = field(default_factory=set)
     inputs: dict[str, Input] = field(default_factory=dict)
 
@@ -184,6 +185,8 @@ def _aligned(
         dim, axis = str(graph.dims[name][place]), axes.of(variable)[place]
         if axis not in data.labels:
             own = fitted.labels.get(dim, pd.Index([]))
+            if is_numbering(own) and isinstance(entries[name], pd.Series | pd.DataFrame):
+                data.incidental.add(axis)
             others = [n for n in (*graph.free, *graph.data) if n not in entries]
             # The model's order is kept where something that is not replaced follows it.
             stays = any(axis in axes.of(graph.variables[other]) for other in others)

@@ -14,7 +14,7 @@ from ppv._inputs.traces.trace import Trace
 
 def holders_of(model: pm.Model) -> dict[str, Tensor]:
     """The tensors that hold data, by the name that `new_data` has for each."""
-    found = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable)}
+    found = {v.name: v for v in model.data_vars if isinstance(v, SharedVariable | Constant)}
     for rv in model.observed_RVs:
         if isinstance(model.rvs_to_values[rv], Constant):
             found[rv.name] = model.rvs_to_values[rv]

@@ -811,14 +811,17 @@ def test_measurement_by_a_vector_of_shares(fit):
     check(ppv.decompose(**ask, new_data={"obs": [2]}), fit.b.mean(), fit.b.var(), 1, 1)
 
 
-def test_new_levels_in_a_form_that_the_target_does_not_use(fit):
-    model = groups()
-    with model:
-        pm.Deterministic("shifted", model["u"] + pm.Normal("v", dims="g"), dims="g")
-    ask = {"model": model, "new": "g", "new_data": ROW | {"g": ["z"]}}
-    with refused("Name the dimension of the new levels as the step"):
-        ppv.decompose(fit, "y", by=[..., "shifted"], **ask)
-    check(ppv.decompose(fit, "y", by=[..., "g"], **ask), 2 * fit.b.mean(), 4 * fit.b.var(), 4, 1)
+def test_row_numbers_of_a_table_that_match_fitted_rows_by_chance(fit):
+    with pm.Model(coords={"g": range(3)}) as model:
+        mean = pm.Normal("u", 0, 2, dims="g") + pm.Data("x", np.zeros(3), dims="g")
+        pm.Normal("y", mean, 1, observed=np.zeros(3), dims="g")
+    ask, x = {"data": fit.drop_vars("g"), "model": model}, pd.Series([5.0], index=[2])
+    for new in ("g", None):
+        with refused(r"values without an index. For the same ones, give .* new_data\['g'\]"):
+            ppv.decompose(**ask, new=new, new_data={"x": x})
+    check(ppv.decompose(**ask, new="g", new_data={"x": x.to_numpy()}), 5, 0, 4, 1)
+    u = fit.u[..., 2]
+    check(ppv.decompose(**ask, new_data={"x": x, "g": x.index}), 5 + u.mean(), u.var(), 1)
 
 
 def test_entropy_of_an_event_that_must_be_simulated():

@@ -230,3 +230,29 @@ def test_uncertain_index_for_two_dimensions():
     asked = {"g": list("abc"), "h": list("pqr"), "i": either + 1}
     result = ppv.decompose(trace, model=model, new_data=asked, coords={"y_dim_0": 0})
     check(result, (25 + 306) / 2, 0, (281 / 2) ** 2, 1)
+
+
+def built_on(labels, index):
+    with pm.Model(coords={"g": list(labels)}) as model:
+        effects = pm.Normal("u", 0, 2, dims="g")
+        pm.Normal("y", effects[np.array(index)], 1, observed=np.zeros(len(index)))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("labels", "index", "means"),
+    [
+        ("cb", [0, 1, 1], [300, 20, 20]),
+        ("bcz", [0, 1], [20, 300]),
+        ("cz", [1, 0], [0, 300]),
+        ("abcz", [3, 0], [0, 1]),
+    ],
+)
+def test_plain_index_in_a_model_built_again_on_other_groups(labels, index, means):
+    ask = {"data": FIT.assign_coords(g=list("abc")), "model": built_on(labels, index)}
+    if "z" in labels:
+        with refused("pass new='g'"):
+            ppv.decompose(**ask)
+    check(ppv.decompose(**ask, new="g"), means, 0, 4 * np.equal(means, 0), 1)
+    with refused("Leave them out of `new_data`"):
+        ppv.decompose(**ask, new_data={"g": list("ba")})
