@@ -18,6 +18,7 @@ def _lag(data):
     return pt.concatenate([pt.zeros_like(data[:1]), data[:-1]])
 
 
+@slow
 def garch_at_later_dates():
     with _dated() as model:
         omega, alpha = pm.HalfNormal("omega"), pm.Beta("alpha", 2, 2)
@@ -220,6 +221,7 @@ def zero_inflated_counts_by_exponential_smoothing():
     return Case(model, made_up(model, FEW), predict, new_data=AHEAD)
 
 
+@slow
 def own_lag_within_a_narrow_band():
     with _dated() as model:
         seen = pm.Data("seen", Y, dims="time")

@@ -51,9 +51,34 @@ def test_what_is_marginalised_for_all_rows_at_once_is_recovered():
     )
 
 
-def test_a_state_space_model_goes_on_only_from_its_last_date():
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ({"time": statespace.WEEKS[:1] - pd.Timedelta(weeks=1)}, "Ask for fitted or later labels"),
+        ({"data": np.ones((3, 1))}, "give new or later labels"),
+        ({"time": statespace.WEEKS[12:], "data": np.zeros((4, 1))}, "NaN, or leave them out"),
+    ],
+)
+def test_ways_to_a_state_space_forecast(bad, message):
     case = statespace.level_at_later_dates()
-    earlier = {"time": statespace.WEEKS[:1] - pd.Timedelta(weeks=1)}
-    with pytest.raises(ValueError, match="Ask for fitted or later labels"):
-        ppv.decompose(case.trace, model=case.model, new_data=earlier)
+    with pytest.raises(ValueError, match=message):
+        ppv.decompose(case.trace, model=case.model, new_data=bad)
     check(case)
+
+
+def test_a_state_space_model_with_a_filter_of_its_own():
+    odd = statespace._structural(statespace.LATER, build={"cov_jitter": 0.1})
+    with pytest.raises(ValueError, match="with the default `cov_jitter`"):
+        odd.run()
+    odd.model = statespace.level_at_later_dates().model
+    check(odd)
+
+
+def test_one_series_of_a_state_space_model():
+    case = statespace.total_of_a_vector_autoregression()
+    ask, later = {"data": case.trace, "model": case.model}, {"time": statespace.WEEKS[[12]]}
+    with pytest.raises(ValueError, match=r"select \w+ with `coords`"):
+        ppv.decompose(**ask, new_data=later | {"observed_state": ["b"]})
+    result = ppv.decompose(**ask, new_data=later, coords={"observed_state": "b"})
+    means = case.trace["posterior"]["ar_params"].values[:, :, 1, 0] @ (statespace.X[11] + 5)
+    np.testing.assert_allclose(result.variance.values.ravel(), [means.var(), 1.5], rtol=1e-5)

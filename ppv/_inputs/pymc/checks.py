@@ -80,6 +80,43 @@ def check_own_lags(prediction: Prediction, data: NewData) -> None:
             )
 
 
+def check_same_model(prediction: Prediction) -> None:
+    """With other data, it may be a model built again, whose constants were computed from those.
+
+    Given the fitted data, it must still give the Deterministics that the trace holds.
+    """
+    graph, parameters, model = prediction.graph, prediction.parameters, prediction.model
+    if not parameters.fitted.since:
+        return
+    free = {graph.variables[name] for name in graph.free if name in parameters.drawn}
+    behind = set(ancestors([graph.variables[prediction.name]], blockers=free))
+    stored = [n for n in parameters.drawn if graph.variables.get(n) in behind - free]
+    first = {dim: labels[0] for dim, labels in parameters.sample.labels.items()}
+    for name in stored:
+        tensor, array = graph.variables[name], parameters.drawn[name]
+        leaves = [v for v in ancestors([tensor], blockers=free) if v.owner is None]
+        # `pm.do` puts data in the place of a parameter, and a plain array may hold new rows.
+        if (
+            any(graph.names.get(v) in (*parameters.drawn, *parameters.fitted.lost) for v in leaves)
+            or any(v not in graph.names and model.extension.changed(v) for v in leaves)
+            or random_parts([tensor], free)
+            or not first.keys() <= array.indexes.keys()
+        ):
+            continue
+        ours, theirs = (
+            np.sort(values, axis=None)
+            for values in (parameters.evaluate([tensor], draw=0)[0], array.sel(first).values)
+        )
+        tolerance = 1e-3 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        if ours.shape == theirs.shape and not np.allclose(ours, theirs, 0, tolerance, True):
+            raise ValueError(
+                f"With the fitted data, this model gives other values of {name!r} than the trace "
+                "holds, as it would if it had been built again and scaled by the new data. Pass "
+                "the model that was fitted, and give it `new_data`. If you changed it on purpose, "
+                f"drop {name!r} from the trace."
+            )
+
+
 def check_new(prediction: Prediction) -> None:
     model = prediction.model
     for name, members in prediction.changes.groups.items():

@@ -62,12 +62,13 @@ class Parameters:
             )
         return {tensor: self.values(tensor) for tensor in needed}
 
-    def evaluate(self, tensors: Sequence[Tensor]) -> list[Array]:
+    def evaluate(self, tensors: Sequence[Tensor], draw: int | None = None) -> list[Array]:
         """`tensors` at one draw, for their shapes or for a check. What it lacks is simulated."""
         names = {self.graph.variables[name] for name in self.graph.free if name in self.drawn}
         names |= {stand_in for stand_in, _ in self.trees.values()}
         given = list(names.intersection(ancestors(tensors, blockers=names)))
-        values = [self.values(tensor)[self.sample.size // 2] for tensor in given]
+        draw = self.sample.size // 2 if draw is None else draw
+        values = [self.values(tensor)[draw] for tensor in given]
         with explaining_misfits(self.changed), np.errstate(all="ignore"):
             return [np.asarray(found) for found in numpy_function(given, tensors)(*values)]
 

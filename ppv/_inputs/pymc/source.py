@@ -85,6 +85,7 @@ class ModelSource(DrawSource):
             transform=request.point_transform or request.contrast_transform,
             careful=request.needs_replicates,
         )
+        checks.check_same_model(prediction)
         checks.check_indices(prediction)
         checks.check_not_given_away(prediction)
         randomness = Randomness(prediction, prediction.moments)

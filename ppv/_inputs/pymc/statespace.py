@@ -35,21 +35,29 @@ type Reader = Callable[[Tensor], Tensor]
 
 
 def predicted(extension: "Extension", name: str) -> Tensor | None:
-    """An observed variable at the dates asked for. None unless it is such a model, and is read."""
-    rv = extension.graph.variables[name]
-    changed = extension.changed(rv)
+    """An observed variable at the dates asked for. None unless it is such a model."""
+    rv, data = extension.graph.variables[name], extension.graph.observations[name]
     read = {"KalmanFilterRV": _filtered, "StationaryVARRV": _companion}.get(operation(rv))
-    if read is None or changed.keys() - {0} or not all(c.labelled for _, c in changed.values()):
+    if read is None:
         return None
-    data, view = extension.graph.observations[name], dict(extension.asked)
     if read is _filtered and not _has_the_same_density(extension, rv, data):
-        return None
-    for axis, change in changed.values():
+        raise ValueError(
+            f"ppv cannot follow the Kalman filter of {name!r}. Build the state space model with "
+            "the default `cov_jitter` and `missing_fill_value`; the trace needs no refit. Or run "
+            "its `forecast`, and decompose those draws without `model`."
+        )
+    changed, view = extension.changed(rv), dict(extension.asked)
+    for place, (axis, change) in changed.items():
+        if place and not change.is_positional:
+            raise ValueError(
+                f"The series of {name!r} are filtered together. Leave {change.name!r} out of "
+                "`new_data`, and select some with `coords`."
+            )
         if change.objection:
             raise ValueError(change.objection)
         view[axis] = change.joined
     values = _series(extension, data)
-    places = changed[0][1].places if changed else np.arange(len(values))
+    places = changed[0][1].places if 0 in changed else np.arange(len(values))
     return _at(places, values, read(rv, partial(extension.value, view=view)))
 
 
@@ -57,11 +65,11 @@ def _series(extension: "Extension", data: Tensor) -> Array:
     """The fitted values and any that are given, up to the last date asked for. Others are NaN."""
     [values] = extension.evaluate([extension.fitted(data)])
     given = extension.data.values.get(extension.graph.names.get(data, ""), np.nan)
-    for _, change in extension.changed(data).values():
-        values = np.pad(values, [(0, change.unseen_count), (0, 0)], constant_values=np.nan)
+    if rows := extension.changed(data).get(0):
+        values = np.pad(values, [(0, rows[1].unseen_count), (0, 0)], constant_values=np.nan)
         if not np.isnan(given).all():
             extension.read_directly.add(extension.graph.names[data])
-            values[change.places] = given
+            values[rows[1].places] = given
     return np.where(values == MISSING, np.nan, values)
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
+import xarray as xr
 
 import ppv
 from tests.inputs.bambi.test_bambi import DRAWS, bambis, bmb, made_up_fit
@@ -70,3 +72,19 @@ def test_misspelt_factor_and_a_potential_on_its_effects():
         ppv.decompose(tree, model=model, new="gg")
     result = ppv.decompose(tree, model=model, new="g")
     np.testing.assert_allclose(result.variance[1], (tree.posterior["1|g_sigma"] ** 2).mean())
+
+
+@pytest.mark.slow
+def test_new_group_that_an_uncertain_factor_rarely_draws():
+    model = bmb.Model("y ~ (1|g)", FRAME.assign(g=[0, 0, 1, 1, 2, 2]))
+    tree = made_up_fit(model)
+    ask = {"data": tree, "target": "mu", "model": model, "random_seed": 0}
+    with pytest.raises(ValueError, match="along `sample`, with the coordinate `weight`"):
+        ppv.decompose(**ask, new_data={"g": pm.Geometric.dist(0.01)})
+    either = xr.DataArray([0, 9], {"weight": ("sample", [0.9, 0.1])}, "sample")
+    result = ppv.decompose(**ask, new_data={"g": either})
+    draws = tree.posterior
+    effect = draws["1|g"][..., 0]
+    mean = draws["Intercept"] + 0.9 * effect
+    total = mean.var() + (0.09 * effect**2 + 0.1 * draws["1|g_sigma"] ** 2).mean()
+    assert abs(result.total - total) <= 4 * result.dataset["total_mcse"]

@@ -844,3 +844,25 @@ def test_lagged_data_at_skipped_dates(fit):
     asked = {"t": range(5), "x": [1.0, 2, 3, 4, 5]}
     result = ppv.decompose(fit, model=model, new_data=asked, coords={"t": 4})
     check(result, 15 * fit.b.mean(), 225 * fit.b.var(), 1)
+
+
+def test_model_that_was_built_again_and_scaled_by_the_new_data(fit):
+    def model(values):
+        with pm.Model() as found:
+            x = pm.Data("x", values, dims="obs")
+            mean = pm.Deterministic("mean", pm.Normal("b") * (x - np.mean(values)), dims="obs")
+            pm.Normal("y", mean, 1, observed=np.zeros(len(values)), dims="obs")
+        return found
+
+    x = xr.DataArray([1.0, 3], dims="obs")
+    groups = {
+        "posterior": fit.assign(mean=fit.b * (x - 2)),
+        "constant_data": x.to_dataset(name="x"),
+    }
+    trace, mean, var = xr.DataTree.from_dict(groups), float(fit.b.mean()), float(fit.b.var())
+    with refused("Pass the model that was fitted.*drop 'mean' from the trace"):
+        ppv.decompose(trace, model=model([5.0, 7]))
+    check(ppv.decompose(trace, model=model([0.0, 4])), [-2 * mean, 2 * mean], 4 * var, 1)
+    check(ppv.decompose(trace, model=model(x.values), new_data={"x": [5.0]}), 3 * mean, 9 * var, 1)
+    del trace["posterior"]["mean"]
+    check(ppv.decompose(trace, model=model([5.0, 7])), [-mean, mean], var, 1)
