@@ -54,7 +54,7 @@ def numbers(text, relative=0.0):
                 printed = Number(error)
                 number.error, printed.error = printed.value, printed.value / 6
                 row.append(printed)
-            elif "." in value:
+            elif "." in value or abs(number.value) >= 1000:
                 number.error = relative * abs(number.value)
         found += row
         total = re.search(TOTAL, line)

@@ -312,7 +312,10 @@ def test_groups_that_were_summed_out_are_not_taken_for_predictors():
         pm.MvNormal("y", summed["eta"], cov, observed=X, dims="obs")
     with pytest.raises(ValueError, match="write their effect out"):
         ppv.partition(posterior(), model=summed)
-    assert "what the rows of y share" in str(ppv.partition(posterior(), model=summed, new=[]).notes)
+    fitted = ppv.partition(posterior(), model=summed, new=[])
+    assert "what the rows of y share" in str(fitted.notes)
+    with pytest.raises(ValueError, match="no groups, so there is no ICC"):
+        _ = fitted.icc
     with start() as written:
         u = pm.MvNormal("u", 0, written["tau"] ** 2 * (same + 1e-9 * np.eye(ROWS)))
         pm.Normal("y", written["eta"] + u, written["sigma"], observed=X, dims="obs")
