@@ -1,9 +1,12 @@
 """Planned studies, with 4,000 draws"""
 
-import logging
+import time
 from collections.abc import Iterator
+from functools import cache
+from typing import Any
 
 import numpy as np
+import nutpie
 import pandas as pd
 import pymc as pm
 
@@ -14,13 +17,13 @@ from tests.studies import truths
 BRIEF = {"days": [0, 9] * 18, "s": np.arange(18).repeat(2)}
 DESIGNS = truths.DESIGNS | {"more people, two days each": ppv.Study(BRIEF, new="subject")}
 ASKED = truths.WHO["a stranger"] | truths.QUIET
-REFITS, SEEDS = 6, 5
+REFITS, SEEDS = 5, 3
 
 SETUP = """
 import numpy as np, ppv
-from benchmarks.inputs import sleepstudy
-from benchmarks.studies import ASKED
-idata, model = sleepstudy()
+from tests.studies.truths import QUIET, WHO, Sleepstudy
+case = Sleepstudy()
+idata, model, ASKED = case.trace(np.random.default_rng(0)), case.model, WHO["a stranger"] | QUIET
 """
 # A hundred times the work or more, in repeats and in the rows of one repeat.
 GROWTH = {
@@ -42,7 +45,7 @@ def rows() -> Iterator[Row]:
     yield row("sleepstudy: three designs at five sizes", duration(seconds))
     count, theirs = refitting(idata, plans[0])
     yield row(
-        "NUTS, to the same error at the smallest size alone",
+        "refitting by nutpie, to the same errors",
         f"{count:,.0f} refits, {theirs:,.0f} s: {theirs / seconds:,.0f} times as long",
     )
     for name, arguments in GROWTH.items():
@@ -68,39 +71,43 @@ def scored(name: str, runs: list[list[tuple[str, float, float]]]) -> Row:
     )
 
 
-def refitting(idata: object, plan: ppv.StudyPlan) -> tuple[float, float]:
-    """The refits that would match the plan's errors at one repeat, and their seconds.
+def refitting(idata: Any, plan: ppv.StudyPlan) -> tuple[float, float]:
+    """The refits that would match the plan's errors, and their seconds, from a few at each size.
 
-    This favours refitting. Its chains are short, compiling is not counted, and it averages
+    This favours refitting. It has one short chain, compiling is not counted, and it averages
     posterior variances, which vary less between studies than posterior means do.
     """
-    logging.getLogger("pymc").setLevel(logging.ERROR)
     rng, data = np.random.default_rng(0), ppv.models.load_data("sleepstudy")
     posterior = idata.posterior.to_dataset().stack(sample=["chain", "draw"])
     fitted = data["Days"].to_numpy(), pd.factorize(data["Subject"])[0], data["Reaction"].to_numpy()
     count = seconds = 0.0
-    for name, study in DESIGNS.items():
-        days, s = map(np.array, study.new_data.values()) if study.new_data else fitted[:2]
-        left, times = [], []
+    for (name, size), error in plan.fraction_mcse.squeeze("obs").to_series().items():
+        study, left, times = DESIGNS[name], [], []
+        rows = study.new_data.values() if study.new_data else fitted[:2]
+        days, s = (np.tile(own, size) for own in rows)
+        s += 18 * np.arange(1, size + 1).repeat(len(s) // size) * bool(study.new)
+        sampler = compiled(int(s.max()) + 1)
         for place in rng.integers(posterior.sizes["sample"], size=REFITS):
             draw = {key: own.values for key, own in posterior.isel(sample=place).items()}
-            za, zb = rng.normal(size=(2, 18)) if study.new else (draw["za"], draw["zb"])
-            mean = draw["a"] + draw["tau_a"] * za[s] + (draw["b"] + draw["tau_b"] * zb[s]) * days
-            more = days, s + 18 * bool(study.new), rng.normal(mean, draw["sigma"])
-            refit = sampled(*map(np.concatenate, zip(fitted, more, strict=True)), rng).posterior
-            left.append((refit["a"] + 9 * refit["b"]).var().item() / plan.limit.item())
-            times.append(refit.attrs["sampling_time"])
-        needed = np.var(left, ddof=1) / plan.fraction_mcse.sel(study=name, repeats=1).item() ** 2
+            za, zb = (np.r_[draw[key], rng.normal(size=18 * size)][s] for key in ("za", "zb"))
+            mean = draw["a"] + draw["tau_a"] * za + (draw["b"] + draw["tau_b"] * zb) * days
+            both = map(np.append, fitted, (days, s, rng.normal(mean, draw["sigma"])))
+            ready = sampler.with_data(**dict(zip(["days", "s", "seen"], both, strict=True)))
+            start = time.perf_counter()
+            refit = nutpie.sample(ready, draws=1000, chains=1, seed=int(place), progress_bar=False)
+            times.append(time.perf_counter() - start)
+            left.append((refit.posterior["a"] + 9 * refit.posterior["b"]).var().item())
+        needed = max(np.var(left, ddof=1) / (error * plan.limit.item()) ** 2, 1)
         count, seconds = count + needed, seconds + needed * np.median(times)
     return count, seconds
 
 
-def sampled(days: np.ndarray, s: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> object:
-    count = int(s.max()) + 1
-    with pm.Model():
-        ua = pm.HalfNormal("tau_a", 50) * pm.Normal("za", shape=count)
-        ub = pm.HalfNormal("tau_b", 15) * pm.Normal("zb", shape=count)
+@cache
+def compiled(subjects: int) -> Any:
+    with pm.Model() as model:
+        days, s = pm.Data("days", np.zeros(2)), pm.Data("s", np.zeros(2, dtype=int))
+        ua = pm.HalfNormal("tau_a", 50) * pm.Normal("za", shape=subjects)
+        ub = pm.HalfNormal("tau_b", 15) * pm.Normal("zb", shape=subjects)
         mu = pm.Normal("a", 250, 50) + ua[s] + (pm.Normal("b", 0, 20) + ub[s]) * days
-        pm.Normal("y", mu, pm.HalfNormal("sigma", 50), observed=pm.Data("seen", y))
-        options = {"progressbar": False, "compute_convergence_checks": False}
-        return pm.sample(1000, tune=500, chains=1, random_seed=rng, **options)
+        pm.Normal("y", mu, pm.HalfNormal("sigma", 50), observed=pm.Data("seen", np.zeros(2)))
+    return nutpie.compile_pymc_model(model)

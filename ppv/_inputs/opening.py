@@ -83,8 +83,9 @@ def _with_model(
     if has_studies:
         from ppv._inputs.studies.pymc.reading import Reader, StudiedModel, StudiedTrace
 
+        free = [rv.name for rv in getattr(given, "free_RVs", ())]
         source = studied = (
-            StudiedTrace(whole, replace(request, model=None))
+            StudiedTrace(whole, replace(request, model=None), free)
             if is_among_draws
             else StudiedModel(trace, model, request)
         )

@@ -109,6 +109,14 @@ def test_a_study_of_the_predicted_group_raises_the_limit(sites):
     assert_close(plan.limit, plan.dataset["limit_mcse"], 1 + sites.covariance[0, 0], 0.05)
 
 
+def test_the_limit_of_a_target_that_pymc_sampled_is_exact(line):
+    fit = line.trace.copy(deep=True)
+    fit["posterior/rough"] = np.sin(50 * fit.posterior["beta"]).prod("k")
+    fit["posterior"].attrs["inference_library"] = "pymc"
+    plan = ppv.plan(fit.isel(draw=slice(100)), "rough", model=line.model, repeats=1, **QUIET)
+    assert plan.limit.item() == pytest.approx(plan.total.item())
+
+
 def test_a_falling_stretch_is_levelled(rng):
     curves = rng.normal(size=(5, 7, 1)).cumsum(axis=1)
     truth = [optimize.isotonic_regression(curve[:, 0]).x for curve in curves]

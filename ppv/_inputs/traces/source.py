@@ -35,9 +35,12 @@ from ppv._results.description import Description
 
 
 class TraceSource(DrawSource):
-    """Validates a request against a trace, and offers its draws."""
+    """Validates a request against a trace, and offers its draws.
 
-    def __init__(self, trace: Trace, request: Request) -> None:
+    The variables in `free` are known to be parameters, and not made from the target.
+    """
+
+    def __init__(self, trace: Trace, request: Request, free: Sequence[str] = ()) -> None:
         request.refuse(["new_data", "new"], "needs the model that made the trace. Pass `model=`.")
         target = find_target(trace, request)
         if request.form is Form.PROBABILITIES:
@@ -73,7 +76,8 @@ class TraceSource(DrawSource):
         self.simulated = not (target.is_given_draw or is_sampled)
         if self.simulated and trace.origin != "pymc":
             unasked = {name: self.named[name] for name in self.columns if self.is_complete}
-            check_given_away(trace, target, self.rest | unasked, sample, request.progressbar)
+            suspects = {n: own for n, own in (self.rest | unasked).items() if n not in free}
+            check_given_away(trace, target, suspects, sample, request.progressbar)
         axes = target.axes(sample)
         self.contrast = with_options(read_contrast(request.contrast, axes), axes, request.options)
         self.description = self._description()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable, classify
 from ppv._inputs.pymc.engine import Engine
 from ppv._inputs.pymc.operations import random_parts
@@ -19,7 +20,7 @@ from ppv._inputs.studies.pymc.process import Process
 from ppv._inputs.studies.pymc.relevance import Relevance
 from ppv._inputs.studies.pymc.sharing import Common, predicted, unseen_levels
 from ppv._inputs.studies.source import Studied, Studies, seeds
-from ppv._inputs.studies.study import Series, Study, named_in_errors, series_of
+from ppv._inputs.studies.study import Series, Study, named_in_errors, series_of, trials
 from ppv._inputs.traces.source import TraceSource
 from ppv._inputs.traces.trace import Trace
 from ppv._measures.measure import Form
@@ -46,6 +47,14 @@ class StudiedModel(Studied, ModelSource):
 
 class StudiedTrace(Studied, TraceSource):
     """A target that lies among the draws, beside a model of the study alone."""
+
+    def reveal(self, step: Step) -> Given:
+        """A step that lacks nothing but studies knows all that the steps do."""
+        ours, everything = (
+            len(s.members) - len(trials(s.members)) for s in (step, self.everything)
+        )
+        members = self.everything.members if ours == everything else step.members
+        return super().reveal(replace(step, members=members))
 
 
 @dataclass(frozen=True)
