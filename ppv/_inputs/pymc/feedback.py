@@ -16,16 +16,19 @@ from pytensor.tensor.random.op import RandomVariable
 from ppv._core.estimate import Array
 from ppv._inputs.pymc.exchangeability import is_independent
 from ppv._inputs.pymc.gaps import Gaps, shifted_axes
+from ppv._inputs.pymc.noises import from_noise
 from ppv._inputs.pymc.observed import RESIDUAL
 from ppv._inputs.pymc.operations import (
     SHAPES,
     Tensor,
     is_array,
+    kind,
     operation,
     random_parts,
+    take,
     value_ancestors,
 )
-from ppv._inputs.pymc.rewriting import Rewriter, generator, unchecked, with_size
+from ppv._inputs.pymc.rewriting import Rewriter, generator, standard_normal, unchecked, with_size
 from ppv._inputs.pymc.slicing import Slicer
 from ppv._inputs.pymc.spans import Span
 from ppv._messages import listing
@@ -159,11 +162,15 @@ class Feedback:
                 "for fewer steps."
             )
         drawn: dict[Gaps, list[tuple[Array, Tensor]]] = {own.gaps: [] for own in outcomes}
+        noises = [standard_normal(outcome.cells.shape) for outcome in outcomes]
         swaps: dict[Tensor, Tensor] = {}
         for _, number, row in steps:
             outcome = outcomes[number]
             owner = outcome.name if outcome.name in self.model.changes.new else RESIDUAL
             law = self._row(outcome, row)
+            if kind(law) == "NormalRV":
+                # One source for all rows spares the engine a pass over the graph for each.
+                law = from_noise(law, take(noises[number], _index(row), outcome.place))
             [values] = Rewriter(self._kept(swaps) | self._shapes(law))([law])
             self.model.claimed(values, owner)
             cells = outcome.cells.take([row], outcome.place)
@@ -191,12 +198,15 @@ class Feedback:
             return self.model.drawn(rv, {**asked, axis: span})
         node = self.model.drawn(rv, asked).owner
         params = node.op.dist_params(node)
-        index = pytensor.shared(np.array([row]), shape=[1])
-        slicer = Slicer(index, [*self.free, *random_parts(params, self.free)])
+        slicer = Slicer(_index(row), [*self.free, *random_parts(params, self.free)])
         inputs = [generator(), node.inputs[1], *(slicer.take(p, outcome.place) for p in params)]
         size = list(outcome.cells.shape[: rv.ndim - node.op.ndim_supp])
         size[outcome.place] = 1
         return with_size(unchecked(node.default_output(), inputs), size)
+
+
+def _index(row: int) -> Tensor:
+    return pytensor.shared(np.array([row]), shape=[1])
 
 
 def _with_values(gaps: Gaps, cells: Array, parts: Sequence[Tensor]) -> Tensor:
