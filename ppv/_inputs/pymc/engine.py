@@ -61,10 +61,11 @@ class Randomness:
         self.parameters = prediction.parameters
         self.values = self.parameters.require(tensors) | dict(held or {})
         self.given = list(self.values)
-        rule = partial(_simplified, Unscaling(self.given, self.parameters.evaluate))
+        unscaling = Unscaling(self.given, self.parameters.evaluate)
         # The uncertain inputs are elementary already, and are found again by identity.
         kept = [*self.given, *prediction.inputs.tensors.values()]
-        self.rewrite = Rewriter({tensor: tensor for tensor in kept}, rule)
+        swaps = unscaling.shapes(tensors) | {tensor: tensor for tensor in kept}
+        self.rewrite = Rewriter(swaps, partial(_simplified, unscaling))
         self.tensors = self.rewrite(tensors)
         self.sources = random_parts(self.tensors, self.given)
         self.dependence = self.trace(self.tensors)

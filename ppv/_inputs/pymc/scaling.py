@@ -114,11 +114,8 @@ class Unscaling:
 
     def __call__(self, node: Apply) -> Sequence[Tensor] | None:
         name = function_name(node.outputs[0])
-        if name in (*SHAPES, "Second") and self._needs_matrix(measured := node.inputs[0]):
-            # Or else a whole matrix would be made at each draw, for the sake of a shape.
-            [shape] = self.evaluate([measured.shape])
-            zeros = _fixed(measured, np.broadcast_to(np.zeros((), measured.dtype), shape))
-            return remade(node, [zeros, *node.inputs[1:]]).outputs
+        if name in SHAPES and _is_matrix(node.inputs[0]) and self._is_needless(node.outputs[0]):
+            return [_fixed(node.outputs[0], *self.evaluate(node.outputs))]
         if name not in ("Dot", "matrix_root", "_condition"):
             return None
         for place, matrix in enumerate(node.inputs[: 2 if name == "Dot" else 1]):
@@ -138,11 +135,22 @@ class Unscaling:
                 return [(scale * remade(node, inputs).outputs[0]).astype(node.outputs[0].dtype)]
         return None
 
-    def _needs_matrix(self, tensor: Tensor) -> bool:
-        """Whether it is made from a matrix that the parameters alone give, as a covariance is."""
-        factors, given = self.factors, self.factors.given
+    def shapes(self, tensors: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+        """Fixed values for the shapes and blank arrays that would take a matrix at each draw."""
+        found = [
+            own
+            for own in ancestors(tensors, blockers=self.factors.given)
+            if operation(own) in (*SHAPES, "Second") and self._is_needless(own)
+        ]
+        return dict(
+            zip(found, map(_fixed, found, self.evaluate(found) if found else ()), strict=True)
+        )
+
+    def _is_needless(self, tensor: Tensor) -> bool:
+        """Whether it is fixed, and yet made from a matrix that is not."""
+        given, varies = self.factors.given, self.factors.varies
         made = (own for own in ancestors([tensor], blockers=given) if own not in given)
-        return any(_is_matrix(m) and factors.varies(m) and factors.is_parameter(m) for m in made)
+        return not varies(tensor) and any(_is_matrix(own) and varies(own) for own in made)
 
     def _conditioned(self, node: Apply, scale: Tensor, cov: Tensor) -> Sequence[Tensor] | None:
         """With the covariance s K, only the remaining covariance and the distance depend on s."""
@@ -170,4 +178,5 @@ def _is_matrix(tensor: Tensor) -> bool:
 
 def _fixed(tensor: Tensor, value: Array) -> Tensor:
     shape = [1 if flat else None for flat in tensor.type.broadcastable]
-    return pytensor.shared(np.asarray(value), shape=shape, borrow=True)
+    shape = tensor.type.shape if operation(tensor) in SHAPES else shape
+    return pytensor.shared(np.array(value), shape=shape, borrow=True)
