@@ -1,6 +1,9 @@
 """Proofs that a variable's own distribution says how to draw a new level of it."""
 
+import pymc as pm
 from pytensor.graph import ancestors
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
 
 from ppv._inputs.pymc.axes import AxisMap
 from ppv._inputs.pymc.operations import (
@@ -11,6 +14,7 @@ from ppv._inputs.pymc.operations import (
     lookups,
     looped_place,
     operation,
+    ordered_places,
     random_parts,
     uncopied,
     value_inputs,
@@ -22,7 +26,8 @@ IMPROPER = ("FlatRV", "HalfFlatRV", "ICARRV")
 def is_independent(axes: AxisMap, rv: Tensor, place: int) -> bool:
     """Whether the elements of `rv` along one of its axes are independent, given its parents."""
     if is_distribution(rv):
-        return place < rv.ndim - rv.owner.op.ndim_supp and place != looped_place(rv)
+        is_batch = place < rv.ndim - rv.owner.op.ndim_supp
+        return is_batch and place != looped_place(rv) and not _density_shifts(rv, place)
     axis = axes.of(rv)[place]
     if axis is None:
         return True
@@ -47,6 +52,25 @@ def is_independent(axes: AxisMap, rv: Tensor, place: int) -> bool:
             if loses or axis in axes.links(part):
                 return False
     return True
+
+
+def _density_shifts(rv: Tensor, place: int) -> bool:
+    """Whether a user's own density sets each value beside others, as `value[:-1]` does."""
+    if kind(rv) or not isinstance(rv.owner.op, RandomVariable):
+        return False
+    value = rv.type()
+    try:
+        density = pm.logp(rv, value, warn_rvs=False)
+    except Exception:  # A user's function may raise anything, or there may be none.
+        return False
+    made = {value}
+    for node in toposort([density], blockers=rv.owner.inputs):
+        for part in filter(is_array, node.outputs):
+            if part.ndim == rv.ndim and not made.isdisjoint(value_inputs(part)):
+                made.add(part)
+                if place in ordered_places(part) or (operation(part) == "Scan" and not place):
+                    return True
+    return False
 
 
 def check_prior(axes: AxisMap, name: str) -> None:

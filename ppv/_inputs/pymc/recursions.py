@@ -22,8 +22,10 @@ from ppv._inputs.pymc.operations import (
     is_random,
     operation,
     random_parts,
+    signature,
     uncopied,
     value_ancestors,
+    value_inputs,
 )
 from ppv._inputs.pymc.rewriting import Rewriter, generator, standard_normal
 
@@ -185,6 +187,22 @@ class Recursion:
         return not random_parts(inner.outputs[: len(self.taps)], [value]) and all(
             map(has_noise_form, random_parts(self._step(arguments), ()))
         )
+
+
+def mixes_series(rv: Tensor) -> bool:
+    """Whether a scan inside a distribution combines the elements of its state, as `A @ x` does."""
+    for scan in (n.op for n in rv.owner.op.fgraph.apply_nodes if operation(n.outputs[0]) == "Scan"):
+        inner = scan.fgraph.unfreeze()
+        made = {*scan.inner_mitsot(inner.inputs), *scan.inner_sitsot(inner.inputs)}
+        for part in (t for node in inner.toposort() for t in node.outputs if is_array(t)):
+            keys = signature(part)
+            pairs = zip(part.owner.inputs, keys.inputs, strict=True)
+            used = [own for value, own in pairs if value in made and value in value_inputs(part)]
+            if keys.mixed or not all(keys.is_pointwise(key) for own in used for key in own):
+                return True
+            if used or is_random(part):
+                made.add(part)
+    return False
 
 
 def _with_noise(noises: dict[Tensor, Tensor], node: Apply) -> list[Tensor] | None:

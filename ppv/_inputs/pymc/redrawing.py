@@ -31,7 +31,7 @@ from ppv._inputs.pymc.operations import (
 )
 from ppv._inputs.pymc.parameters import Parameters
 from ppv._inputs.pymc.pieces import Piece, assemble
-from ppv._inputs.pymc.recursions import Recursion
+from ppv._inputs.pymc.recursions import Recursion, mixes_series
 from ppv._inputs.pymc.rewriting import generator, remade, unchecked, with_size
 from ppv._inputs.pymc.shapes import declared_shape
 from ppv._inputs.pymc.spans import Change, Span, View
@@ -92,6 +92,7 @@ class Redrawing:
         """A fresh draw of `rv` over a view, given its parents. A process goes on from `history`."""
         if not is_distribution(rv):
             return self.extension.rebuilt(rv, view)
+        self._check_all_series(rv)
         own = generators(rv.owner)
         inputs = [
             generator() if value in own else value for value in self.extension.inputs(rv, view)
@@ -143,6 +144,7 @@ class Redrawing:
             raise ValueError(change.objection)
         if kind(rv) in PROCESSES:
             return self.drawn(rv, {**view, axis: change.unseen}, history)
+        self._check_all_series(rv)
         inputs = self.extension.inputs(rv, {**view, axis: change.joined})
         recursion, name = Recursion.of(unchecked(rv, inputs)), self.graph.names[rv]
         found = recursion and recursion.after(history, change.unseen_count, self.extension.evaluate)
@@ -154,6 +156,17 @@ class Redrawing:
                 "its own, and name that as the target."
             )
         return found
+
+    def _check_all_series(self, rv: Tensor) -> None:
+        if kind(rv) in PROCESSES or (time := time_place(rv)) is None:
+            return
+        for place, (_, change) in self.extension.changed(rv).items():
+            is_whole = change.is_positional or change.repeated
+            if place != time and not is_whole and mixes_series(rv):
+                raise ValueError(
+                    f"A scan in the model moves all the levels of {change.name!r} together. Ask "
+                    "for just the fitted ones, in order, and select some with `coords`."
+                )
 
     def conditional(
         self, rv: Tensor, view: View, axis: Axis, known: Tensor, past: View, both: Span

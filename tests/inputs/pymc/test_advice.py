@@ -866,3 +866,36 @@ def test_model_that_was_built_again_and_scaled_by_the_new_data(fit):
     check(ppv.decompose(trace, model=model(x.values), new_data={"x": [5.0]}), 3 * mean, 9 * var, 1)
     del trace["posterior"]["mean"]
     check(ppv.decompose(trace, model=model([5.0, 7])), [-mean, mean], var, 1)
+
+
+def test_one_series_of_a_scan_that_moves_them_together(fit):
+    def series(b, size):
+        def step(last, b):
+            state = pm.Normal.dist(b * last.mean() + 0 * last)
+            return state, collect_default_updates([state])
+
+        return pytensor.scan(step, None, [pt.zeros(2)], [b], n_steps=2)[0]
+
+    with pm.Model(coords={"t": range(2), "k": list("pq")}) as model:
+        seen = [[0.0, 0], [2, 4]]
+        pm.CustomDist("y", pm.Normal("b"), dist=series, observed=seen, dims=("t", "k"))
+    with refused("select some with `coords`"):
+        ppv.decompose(fit, model=model, new_data={"t": [2], "k": ["q"]})
+    result = ppv.decompose(fit, model=model, new_data={"t": [2]}, coords={"k": "q"})
+    check(result, 3 * fit.b.mean(), 9 * fit.b.var(), 1)
+
+
+def test_density_of_ones_own_that_links_the_rows(fit):
+    def density(value, b):
+        return pm.logp(pm.Normal.dist(b + value[:-1]), value[1:])
+
+    def draw(b, rng, size):
+        return rng.normal(b, 1, size).cumsum(-1)
+
+    with pm.Model(coords={"t": range(3)}) as model:
+        b = pm.Normal("b")
+        pm.CustomDist("y", b, logp=density, random=draw, observed=[1.0, 2, 9], dims="t")
+        pm.Normal("next", b + 9)
+    with refused("Add the forecast to the model"):
+        ppv.decompose(fit, "y", model=model, new_data={"t": [3]})
+    check(ppv.decompose(fit, "next", model=model), fit.b.mean() + 9, fit.b.var(), 1)
