@@ -9,7 +9,15 @@ from scipy import special, stats
 
 import ppv
 from tests.helpers import N, draws, trace
-from tests.studies.truths import CHALLENGER, QUIET, Sites, assert_close, assert_term, worth
+from tests.studies.truths import (
+    CHALLENGER,
+    QUIET,
+    Challenger,
+    Sites,
+    assert_close,
+    assert_term,
+    worth,
+)
 
 X, Y = np.array([-1.0, 0, 1]), np.array([-0.2, 0.6, 0.9])
 WEIGHTS, AT = np.array([0.6, 0.4]), 2.0
@@ -141,6 +149,18 @@ def test_challenger_agrees_with_weighting_draws_from_the_priors(rng):
     truth = (np.square(joint @ centred) / joint.sum(axis=1)).sum() / (weights @ centred**2)
     result = ppv.decompose(ppv.models.challenger(), "p", ppv.Study({"temperature": 45}), **QUIET)
     assert result.share.values[0] == pytest.approx(truth, abs=0.03)
+
+
+def test_a_transform_of_a_logistic_model(rng):
+    """The chance that any ring is damaged, before and after each outcome of a flight at 45 F."""
+    grid, alone = Challenger(rng, 20), ppv.models.challenger(models=[("logit", "t")])
+    there, target = special.expit(grid.odds([45, 31])).T
+    joint = stats.binom.pmf(np.arange(7)[:, None], 6, there) * grid.weights
+    none = (1 - target) ** 6 - grid.weights @ (1 - target) ** 6
+    truth = (np.square(joint @ none) / joint.sum(axis=1)).sum()
+    study = ppv.Study({"temperature": 45})
+    result = ppv.decompose(alone, "count", study, transform=lambda y: y > 0, **QUIET)
+    assert_term(result, "study", truth, truth / 8)
 
 
 def test_a_gaussian_model_agrees_with_its_closed_form(rng):

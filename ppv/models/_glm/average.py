@@ -62,7 +62,8 @@ class GLMs:
             split=True,
             block_size=self.engine.block_size,
         )
-        if request.transform and request.form is Form.MOMENTS and not series_of(within):
+        own = None
+        if request.transform and request.form is Form.MOMENTS:
             from ppv.models._glm.transformed import Transformed
 
             is_outcome, seed = target == self.targets[1], request.random_seed
@@ -75,7 +76,7 @@ class GLMs:
         from ppv.models._glm.studies import StudiedGLMs
 
         assert isinstance(source, TabulatedSource)
-        return StudiedGLMs(self, source, request, within)
+        return StudiedGLMs(self, source, request, within, own)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -30,6 +30,7 @@ from ppv.models._glm.links import LINKS
 
 if TYPE_CHECKING:
     from ppv.models._glm.average import GLMs
+    from ppv.models._glm.transformed import Transformed
 
 DRAWS, FEWER_DRAWS = 2**13, 2**11
 # Past these log odds an outcome is certain.
@@ -116,8 +117,14 @@ class StudiedGLMs(Source):
     """The exact moments in `table`, and draws of the same models for their studies."""
 
     def __init__(
-        self, members: "GLMs", table: TabulatedSource, request: Request, within: Steps
+        self,
+        members: "GLMs",
+        table: TabulatedSource,
+        request: Request,
+        within: Steps,
+        transformed: "Transformed | None",
     ) -> None:
+        self.transformed = transformed
         self.members, self.table, self.request = members, table, request
         self.description, self.split = table.description, request.form is Form.MOMENTS
         self.streams = seeds(series_of(within), request.random_seed)
@@ -158,6 +165,8 @@ class StudiedGLMs(Source):
 
     def _mean(self, draws: Coefficients) -> Array:
         rows = self.members.predicted.at(self.table.points)
+        if self.transformed:
+            return self.transformed.given(draws, rows)[0]
         mean = draws.mean(rows)
         if not self.split:
             return np.stack([1 - mean, mean], axis=-1).reshape(len(mean), -1)

@@ -51,7 +51,7 @@ class Transformed:
         """As the engines' own, with shape (model, point)."""
         counts, found = BATCHES * self.sizes, []
         for run in runs(len(points), fitting(4 * counts.sum())):
-            means, variances = self._given_draws(self.predicted.at(points[run]))
+            means, variances = self.given(self.draws, self.predicted.at(points[run]))
             mean = self._average(means)
             squares = np.square(means - mean.value.repeat(counts, axis=0))
             squares *= (counts / (counts - 1)).repeat(counts)[:, None]
@@ -59,12 +59,13 @@ class Transformed:
         mean, spread, floor = map(Estimate.concatenate, zip(*found, strict=True))
         return mean, spread, floor
 
-    def _given_draws(self, rows: Observations) -> tuple[Array, Array]:
-        mean = self.draws.mean(rows)
+    def given(self, draws: Coefficients, rows: Observations) -> tuple[Array, Array]:
+        """The mean and the variance at each of these draws."""
+        mean = draws.mean(rows)
         if not self.outcome:
             return self.transform.finite(mean), np.zeros(mean.shape)
-        if self.draws.sd is not None:
-            return Law("norm", self.transform).moments(mean, self.draws.sd[:, None])
+        if draws.sd is not None:
+            return Law("norm", self.transform).moments(mean, draws.sd[:, None])
         if rows.trials is None:
             return Law("poisson", self.transform).moments(mean)
         return Law("binom", self.transform).moments(rows.trials, mean)
