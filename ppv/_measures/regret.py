@@ -131,8 +131,13 @@ class Decision:
         return worth.widened(np.sqrt(doubt), [1, *seed])
 
     def _realised(self, gains: Array, expected: Array) -> Estimate:
-        chosen = self._with_best(expected).argmax(axis=-1, keepdims=True)
-        return self.layout.average(np.take_along_axis(self._with_best(gains), chosen, -1)[..., 0])
+        # NumPy is slow along a short last axis, so the options are taken in turn.
+        others, highest, realised = self.options - 1, np.zeros(1), np.zeros(1)
+        for option in range(others):
+            own = expected[:, option::others]
+            realised = np.where(own > highest, gains[:, option::others], realised)
+            highest = np.maximum(own, highest)
+        return self.layout.average(realised)
 
     def _with_best(self, gains: Array) -> Array:
         """With shape (draw, point, option). The best option comes first, and gains nothing."""
@@ -156,8 +161,9 @@ def _spur(means: Array, variances: Array) -> Array:
     """What normal noise adds to the larger of the two best options: the unit normal loss."""
     from scipy.special import ndtr
 
-    leaders = np.argsort(means, axis=-1)[..., -2:]
-    gap = np.diff(np.take_along_axis(means, leaders, -1))[..., 0]
-    sd = np.sqrt(np.take_along_axis(np.broadcast_to(variances, means.shape), leaders, -1).sum(-1))
+    if means.shape[-1] > 2:
+        leaders = np.argsort(means, axis=-1)[..., -2:]
+        means, variances = (np.take_along_axis(a, leaders, -1) for a in (means, variances))
+    gap, sd = np.abs(means[..., 1] - means[..., 0]), np.sqrt(variances[..., 0] + variances[..., 1])
     z = np.divide(gap, sd, out=np.zeros_like(gap), where=sd > 0)
     return sd * (np.exp(-np.square(z) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))

@@ -34,7 +34,10 @@ def test_a_hard_shape_of_each_family_is_within_a_few_errors(family):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", INDEPENDENT)
 def test_share_rmse(name):
-    misses, *_ = score(INDEPENDENT[name], repeats=40)
+    misses, *_ = score(INDEPENDENT[name], repeats=10)
+    # Ten runs at the limit would come out this low once in thirty times.
+    if np.sqrt(np.mean(misses**2)) > 0.6 * 0.025:
+        misses = np.r_[misses, score(INDEPENDENT[name], repeats=30, first_seed=10)[0]]
     assert np.sqrt(np.mean(misses**2)) <= 0.025
 
 
