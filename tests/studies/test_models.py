@@ -110,12 +110,28 @@ def test_an_observed_series_is_studied_for_its_parameters_alone(rng):
 
 
 @pytest.mark.slow
-def test_bambi_warns_that_a_study_is_not_censored(rng):
+def test_a_study_of_censored_bambi_data_must_name_its_outcome(rng):
     import bambi as bmb
 
     data = pd.DataFrame({"t": [1.0, 2, 2], "how": ["none", "right", "right"]})
     model = bmb.Model("censored(t, how) ~ 1", data, family="exponential", link="log")
     fit = model.fit(chains=2, cores=1, draws=500, tune=200, random_seed=0, progressbar=False)
-    with pytest.warns(ppv.ReliabilityWarning) as caught:
+    with pytest.raises(ValueError, match=r"are censored.*observed=\['censored\(t, how\)'\]"):
         ppv.decompose(fit, "Intercept", ppv.Study(), model=model, **QUIET)
-    assert any("are not censored" in str(own.message) for own in caught)
+    log_mean = fit.posterior["Intercept"].values.ravel()
+    sums = rng.gamma(3, np.exp(rng.choice(log_mean, STUDIES)))[:, None]
+    truth = weighted(log_mean, -3 * log_mean - sums * np.exp(-log_mean))
+    study = ppv.Study(observed="censored(t, how)")
+    result = ppv.decompose(fit, "Intercept", study, model=model, **QUIET)
+    assert result.share[0] == pytest.approx(truth, abs=4 * result.share_mcse[0] + 0.02)
+
+
+def test_a_potential_may_hold_data_so_the_study_must_name_its_outcomes(rng):
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Normal("y", mu, 1, observed=np.zeros(3))
+        pm.Potential("more", pm.logp(pm.Normal.dist(mu, 1), np.zeros(4)).sum())
+    fit = trace(mu=rng.normal(0, 8**-0.5, N))
+    with pytest.raises(ValueError, match=r"potentials 'more'.*observed=\['y'\]"):
+        ppv.decompose(fit, "mu", ppv.Study(), model=model, **QUIET)
+    assert_fraction(fit, "mu", model, ppv.Study(observed="y"), 3 / (8 + 3))

@@ -55,7 +55,6 @@ class Experiment(ABC):
     cost = effort = 1
     effects: Sequence[Array] = ()
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
 
     @abstractmethod
     def totals(self, places: Array, repeats: int, rng: Generator) -> list[Array]:

@@ -98,7 +98,6 @@ class Studies:
             count = f"{experiment.width:,} outcome{'s' * (experiment.width > 1)} in each repeat"
             what = f"{study.name!r} is {size}{study.design} ({count}), simulated at each draw."
             notes.append(" ".join([what, *experiment.notes]))
-            warnings += experiment.warnings
         if close := named(Fidelity.CLOSE):
             notes.append(
                 f"The statistics of {listing(close)} may lose a little information, so what that "

@@ -1,6 +1,6 @@
 """From a request's studies, and a PyMC or Bambi model, to experiments."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,6 +79,7 @@ class Reader:
             common = Common(engine, ours, [levels[series]]) if series.rival else together
             rng = np.random.default_rng(streams[series])
             with named_in_errors(series.study):
+                self._check_whole(series.study, design)
                 self._check_linked(series, design)
                 values = design.parameters.require(design.outcomes)
                 with explaining_misfits(design.data.values):
@@ -86,11 +87,7 @@ class Reader:
                 process, effects[series], notes = common.hold(process, levels[series], rng)
                 own = ModelExperiment(process, source.layout, series.sizes[-1], rng)
                 own.check_size(series.sizes)
-            if design.graph.potentials:
-                notes.append(
-                    f"It has nothing for the potentials {listing(design.graph.potentials)}."
-                )
-            own.notes, own.warnings = notes, self._warnings(series.study)
+            own.notes = notes
             own.outcomes = dict(
                 zip(design.names, map(process.shape, process.outcomes), strict=True)
             )
@@ -162,15 +159,23 @@ class Reader:
                 "`new_data` and leave `repeats` at 1."
             )
 
-    def _warnings(self, study: Study) -> Sequence[str]:
-        """Bambi's data say how each fitted row ended, and not how long a new one is followed."""
+    def _check_whole(self, study: Study, design: Design) -> None:
+        """Raise if the fit saw more than can be simulated, unless the study says what it sees."""
+        if study.observed_names:
+            return
+        named = f"pass observed={list(design.names)}"
+        if design.graph.potentials:
+            raise ValueError(
+                f"The model has the potentials {listing(design.graph.potentials)}, which cannot be "
+                "simulated. If they hold data, write those as an observed variable, such as "
+                f"`pm.Censored`. If they are priors, or the study leaves them out, {named}."
+            )
+        # Bambi's data say how each fitted row ended, and not how long a new one is followed.
         term = self.model.response_term if self.is_bambi else None
-        kinds = [
-            k for k in ("censored", "truncated", "weighted") if getattr(term, f"is_{k}", False)
-        ]
-        return [
-            f"The outcomes of {study.name!r} are not {kind}, as the fitted ones are, so it may "
-            "remove more than a real study would. Write the model in PyMC, with the limits or "
-            "weights in `pm.Data`."
-            for kind in kinds
-        ]
+        for kind in ("censored", "truncated", "weighted"):
+            if getattr(term, f"is_{kind}", False):
+                raise ValueError(
+                    f"The fitted outcomes are {kind}, and the formula does not say how new ones "
+                    "would be. Write the model in PyMC, with the limits or weights in `pm.Data`; "
+                    f"or, for outcomes that are not {kind}, {named}."
+                )
