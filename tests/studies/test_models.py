@@ -123,7 +123,7 @@ def test_a_study_of_censored_bambi_data_must_name_its_outcome(rng):
     truth = weighted(log_mean, -3 * log_mean - sums * np.exp(-log_mean))
     study = ppv.Study(observed="censored(t, how)")
     result = ppv.decompose(fit, "Intercept", study, model=model, **QUIET)
-    assert result.share[0] == pytest.approx(truth, abs=4 * result.share_mcse[0] + 0.02)
+    assert abs(result.share[0] - truth) < 4 * result.share_mcse[0] + 0.02
 
 
 def test_a_potential_may_hold_data_so_the_study_must_name_its_outcomes(rng):
