@@ -277,3 +277,14 @@ def own_lag_in_a_new_shop():
         return _autoregression(np.zeros(1), p.rho, shop() + 0.5 * p.noise(T)), 0
 
     return Case(model, made_up(model, FEW), predict, new="shop", new_data={"shop": ["z"]})
+
+
+def realised_variance_of_an_autoregression():
+    with _dated() as model:
+        pm.AR("y", [pm.Beta("rho", 2, 2)], 0.5, init_dist=START, observed=Y, dims="time")
+
+    def predict(p):
+        return (_autoregression(Y[-1:], p.rho, 0.5 * p.noise(3)) ** 2).sum(axis=1), 0
+
+    options = {"transform": np.square, "transform_of": "points", "contrast": "sum"}
+    return Case(model, made_up(model, FEW), predict, new_data=AHEAD, **options)

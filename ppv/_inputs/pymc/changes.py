@@ -177,7 +177,7 @@ class Planner:
         if count == fitted and new is None:
             return Change(name, fitted, np.arange(count), labels)
         if new and new.issuperset(self.axes.variables_on(axis)) and axis not in self.data.lengths:
-            count = min(count, self._levels_in_use(axis))
+            count = self._levels_in_use(axis)
         if self._goes_on(axis, count):
             return Change(name, fitted, np.arange(count), labels, labelled=True, stepwise=True)
         stepwise = not self.ties.along(axis).isdisjoint(SEQUENCES)
@@ -204,7 +204,7 @@ class Planner:
 
     def _levels_in_use(self, axis: Axis) -> int:
         """New levels that only a new index picks are needed up to its largest value."""
-        axes, graph, count = self.axes, self.graph, 0
+        axes, graph, count, lowest = self.axes, self.graph, 0, np.inf
         indices = {index for _, index in axes.looked_up(self.tensors)}
         if axis in self.outcome_axes or any(axis in axes.of(index) for index in indices):
             return self.lengths[axis]
@@ -215,7 +215,10 @@ class Planner:
                 name = graph.names.get(uncopied(picks[0], ["Cast"])) if picks else None
                 if name not in self.data.values:
                     return self.lengths[axis]
-                count = max(count, int(self.data.values[name].max()) + 1)
+                values, fitted = self.data.values[name], self.lengths[axis]
+                count, lowest = max(count, int(values.max()) + 1), min(lowest, values.min())
+                if lowest < fitted < count:
+                    raise ValueError(_beyond_the_fitted(name, axes.name(axis), fitted, count))
         return count or self.lengths[axis]
 
     def _goes_on(self, axis: Axis, count: int) -> bool:
@@ -327,6 +330,14 @@ def is_forecast(graph: Graph, name: str, drawn: Collection[str]) -> bool:
     if name not in graph.free or name in graph.informed:
         return False
     return name not in drawn or bool(graph.informed and graph.parents(name))
+
+
+def _beyond_the_fitted(index: str, dim: str, fitted: int, count: int) -> str:
+    return (
+        f"{index!r} counts up to {count - 1}, past the {fitted} fitted levels of {dim!r}, so those "
+        f"below {fitted} could be the fitted ones or new. Say which, with {count} labels in "
+        f"new_data[{dim!r}]: all unseen, or the fitted ones and then the unseen."
+    )
 
 
 def _next_labels(own: pd.Index) -> str:

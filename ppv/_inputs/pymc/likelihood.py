@@ -103,7 +103,8 @@ def location_and_scale(rv: Tensor) -> list[Tensor]:
 
 
 def is_multivariate(rv: Tensor) -> bool:
-    return bool(uncopied(rv, ["DimShuffle"]).owner.op.ndim_supp)
+    """What is not a bare distribution, such as the later part of a process, may be."""
+    return bool(getattr(uncopied(rv, ["DimShuffle"]).owner.op, "ndim_supp", True))
 
 
 def arguments(rv: Tensor) -> list[Tensor]:

@@ -63,7 +63,8 @@ def out_of_range(detail: str) -> MisfitError:
     return MisfitError(
         f"An index in `new_data` is out of range: {detail}. Levels count from 0, among the labels "
         "in `new_data` if it has any. For a new group, pass `new=` with its dimension and give it "
-        "index 0, not the next unused one: without labels, every level is then a new group."
+        "index 0, not the next unused one: without labels, every level is then a new group. For "
+        "more new groups than were fitted, give each a label."
     )
 
 

@@ -256,3 +256,13 @@ def test_plain_index_in_a_model_built_again_on_other_groups(labels, index, means
     check(ppv.decompose(**ask, new="g"), means, 0, 4 * np.equal(means, 0), 1)
     with refused("Leave them out of `new_data`"):
         ppv.decompose(**ask, new_data={"g": list("ba")})
+
+
+def test_more_new_groups_than_were_fitted():
+    ask = {"data": FIT, "model": groups(lambda u, i: u[i]), "new": "g", "contrast": "sum"}
+    with refused(r"5 labels in new_data\['g'\]: all unseen, or the fitted ones and then"):
+        ppv.decompose(**ask, new_data={"i": range(5)})
+    check(ppv.decompose(**ask, new_data={"i": range(5), "g": list("vwxyz")}), 0, 0, 20, 5)
+    check(ppv.decompose(**ask, new_data={"i": range(5), "g": list("abcyz")}), 321, 0, 8, 5)
+    # On either reading, these are two new groups.
+    check(ppv.decompose(**ask, new_data={"i": [3, 4, 4]}), 0, 0, 20, 3)

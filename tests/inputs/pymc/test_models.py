@@ -116,7 +116,7 @@ def test_observed_rows_keep_their_predictors_as_coordinates(sleep):
     ("arguments", "message"),
     [
         ({"new_data": {"days": [9], "s": [18]}}, "out of range.*18.*see 's'"),
-        ({"new_data": {"days": [9], "s": [18]}, "new": "subject"}, "not the next unused"),
+        ({"new_data": {"days": 9, "s": [0, 18]}, "new": "subject"}, "fitted ones or new"),
         ({"by": ["subject"]}, "the dimension 'subject'"),
         ({"new_data": {"days": [9], "s": [-1]}}, "out of range.*-1"),
         ({"new_data": {"days": [9], "s": [0.5]}}, "0.5"),
