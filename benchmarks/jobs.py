@@ -165,6 +165,7 @@ JOBS = {
         "AR", "Poisson", contrast="sum"
     ),
     "Nested simulation: the larger of new effects, 200 rows": lambda: membership(use=pt.maximum),
+    "The same, 2,000 rows in 500 groups": lambda: membership("Normal", 500, 2000, pt.maximum),
     "A threshold, normal, 1,000 rows": lambda: glm("Normal", transform=lambda y: y > 1),
     "A threshold, negative binomial, 1,000 rows": lambda: glm(
         "NegativeBinomial", transform=lambda y: y > 3
