@@ -58,7 +58,7 @@ def imputed(engine: Engine, layout: Layout, given: Given, held: Values) -> Imput
     """`held` has the places of the elements that are `given`, for some of the parameters."""
     prediction, solver = engine.prediction, engine.solver
     is_plain = isinstance(solver, Integral) and not (prediction.careful or prediction.inputs.given)
-    if not is_plain or given.effects or not given.variables:
+    if not is_plain or prediction.transform or given.effects or not given.variables:
         return None
     assert isinstance(solver, Integral)
     unknown = _unknown(engine, held)

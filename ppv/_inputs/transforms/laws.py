@@ -52,11 +52,12 @@ class Normal:
 
     numargs = 0
 
-    def cdf(self, y: Array, mu: Array, sigma: Array) -> Array:
-        return scipy.special.ndtr(np.where(sigma > 0, (y - mu) / sigma, (y >= mu) * 100 - 50))
-
-    def sf(self, y: Array, mu: Array, sigma: Array) -> Array:
-        return scipy.special.ndtr(np.where(sigma > 0, (mu - y) / sigma, (y < mu) * 100 - 50))
+    def tails(self, y: Array, mu: Array, sigma: Array) -> tuple[Array, Array]:
+        """The cdf and the survival function, from the smaller of the two."""
+        gaps = y - mu
+        small = np.where(sigma > 0, scipy.special.ndtr(np.abs(gaps) / -sigma), 0)
+        large, is_above = 1 - small, gaps >= 0
+        return np.where(is_above, large, small), np.where(is_above, small, large)
 
     def ppf(self, p: Array, mu: Array, sigma: Array) -> Array:
         return mu + sigma * scipy.special.ndtri(p)
@@ -233,7 +234,7 @@ class Law:
         self, rows: Sequence[Array], pieces: Sequence[Piece], spread: Array
     ) -> Iterator[tuple[Piece | None, Array, Any, Any]]:
         """The caller adds up `spread`, beside which a rare piece needs little accuracy."""
-        law, arguments = self._scipy, rows[2:]
+        arguments = rows[2:]
         start, stop = self._range(rows)
         by_sums = self.name in BY_SUMS
         below = self._tails(start - self._is_count, arguments) if not by_sums else None
@@ -259,8 +260,8 @@ class Law:
                 summary = over_normal(at, np.where(mass > 0, spread / mass, np.inf))
                 yield piece, mass, summary.mean, summary.var
         if self.censored:
-            under = law.cdf(start - self._is_count, *arguments) if first is None else first[0]
-            for mass, bound in ((under, rows[0]), (law.sf(stop, *arguments), rows[1])):
+            under = (first or self._tails(start - self._is_count, arguments))[0]
+            for mass, bound in ((under, rows[0]), (self._tails(stop, arguments)[1], rows[1])):
                 is_piled = (mass > 0) & np.isfinite(bound)
                 values = np.zeros(is_piled.shape)
                 if is_piled.any():
@@ -272,6 +273,8 @@ class Law:
         """The probabilities up to `y`, and beyond it."""
         if np.isinf(y).all():
             return (y > 0) * 1.0, (y < 0) * 1.0
+        if isinstance(self._scipy, Normal):
+            return self._scipy.tails(y, *arguments)
         return self._scipy.cdf(y, *arguments), self._scipy.sf(y, *arguments)
 
     def _at_scores(
