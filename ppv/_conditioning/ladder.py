@@ -38,7 +38,7 @@ class Ladder:
 
 def build_ladder(features: Features, layout: Layout) -> Ladder:
     # Many cells are costly already, so each may have a slope as well.
-    room = max(MAX_SIZE, len(features.cells) + features.width)
+    room = max(MAX_SIZE, len(features.cells) + MAX_SIZE // 10)
     room = min(room, int(layout.effective_size / DRAWS_PER_FEATURE))
     rungs = []
     for degree, count, build in _rungs(features):
