@@ -25,12 +25,18 @@ class Effect:
     parents: tuple[str, ...]
 
 
-def effects(graph: Graph) -> dict[str, Effect]:
-    """Each free variable as an effect. A non-centred offset z stands for mu + tau * z."""
+def users_in(graph: Graph) -> dict[Tensor, list[Apply]]:
+    """The nodes that take each tensor."""
     users: dict[Tensor, list[Apply]] = defaultdict(list)
     for node in dict.fromkeys(v.owner for v in ancestors(graph.variables.values()) if v.owner):
         for tensor in node.inputs:
             users[tensor].append(node)
+    return users
+
+
+def effects(graph: Graph) -> dict[str, Effect]:
+    """Each free variable as an effect. A non-centred offset z stands for mu + tau * z."""
+    users = users_in(graph)
     offsets = {name for name in graph.free if _is_standard(graph, name)}
 
     def follow(tensor: Tensor, passing: set[str], wanted: set[str]) -> list[tuple[Tensor, Apply]]:

@@ -1,7 +1,7 @@
 """The steps for labels and single elements, with a model."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,6 +10,7 @@ from ppv._inputs.elements import Labelling, by_label, holding, singly, texts
 from ppv._inputs.pymc import hierarchy
 from ppv._inputs.pymc.operations import Tensor, operation
 from ppv._inputs.pymc.prediction import Prediction
+from ppv._inputs.pymc.states import States
 from ppv._inputs.steps import Each, Step, Steps
 
 
@@ -18,6 +19,7 @@ class Labelled:
 
     def __init__(self, prediction: Prediction) -> None:
         self.prediction, self.graph = prediction, prediction.graph
+        self.states = cache(self._find_states)
 
     def expanded(self, steps: Steps) -> Steps:
         """The steps, with each `Each` replaced by those that it stands for."""
@@ -68,6 +70,11 @@ class Labelled:
     @cached_property
     def centred(self) -> Mapping[str, hierarchy.Effect]:
         return hierarchy.effects(self.graph)
+
+    def _find_states(self, name: str) -> list[Tensor]:
+        prediction = self.prediction
+        states = States(prediction.parameters.axes, self.graph.variables[prediction.name])
+        return states.of(name, self.centred[name].value)
 
     def _dims(self, name: str) -> list[str]:
         return [dim or f"{name}_dim_{place}" for place, dim in enumerate(self.graph.dims[name])]

@@ -202,15 +202,27 @@ class Learning:
         others = [name for name in step.variables if name not in made]
         centred = self._effects([name for name in others if name not in self.new])
         for name in sorted(self._effects(others)):
-            is_whole = name in centred and name in labelled.centred
-            tensor = labelled.centred[name].value if is_whole else variables[name]
-            found.append(Shown(tensor, frozenset([name]), with_fitted=False))
+            if name in centred and name in labelled.centred:
+                found += self._centred(name, self._effects(others))
+            else:
+                found.append(Shown(variables[name], frozenset([name]), with_fitted=False))
         for part in (part for part in step.elements if part.axis is not None):
             name, places = part.variable, None if part.is_whole else part.places
             own = tuple(pair for pair in self._own_axes(name) if pair[0] != part.axis)
             tensor, effects = labelled.tensor(name), self._redrawn_behind(name)
             found.append(Shown(tensor, effects, True, own, places, labelled.scale(name)))
-        return found
+        return list(dict.fromkeys(found))
+
+    def _centred(self, name: str, known: Effects) -> list[Shown]:
+        """The states that a variable makes, if all their innovations are known; or its effect."""
+        redrawn = frozenset(self.prediction.redrawn)
+        states = [
+            Shown(state, redrawn.intersection(self.graph.roots([state])), with_fitted=False)
+            for state in self.labelled.states(name)
+        ]
+        if states and all(state.effects <= known for state in states):
+            return states
+        return [Shown(self.labelled.centred[name].value, frozenset([name]), with_fitted=False)]
 
     def _own_axes(self, name: str) -> tuple[tuple[int, int], ...]:
         """Where a Deterministic and the target run over the same levels. A sum has no own level."""

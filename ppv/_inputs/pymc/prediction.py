@@ -114,6 +114,15 @@ class Prediction:
         """Any tensor of the model, as it is in this prediction."""
         return self.inputs(self.inform([self.model.value(tensor)]))[0]
 
+    def along_the_way(self, tensor: Tensor) -> Tensor:
+        """As `value`, but a process also has the levels that lie between those asked for."""
+        try:
+            found = self.model.extension.value(tensor, self.model.base(tensor))
+        except ValueError:
+            # It needs data that only the levels asked for have.
+            return self.value(tensor)
+        return self.inputs(self.inform([found]))[0]
+
     def _transformed(
         self, transform: Transform, is_open: bool, form: Form, joint: bool
     ) -> Pair | None:

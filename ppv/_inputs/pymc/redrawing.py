@@ -184,7 +184,7 @@ class Redrawing:
         rebuilt = unchecked(rv, extension.inputs(rv, view)) if kind(rv) != "MvNormalRV" else rv
         return gaussian_conditional(rebuilt, extension.value(mean, view), joined, gap, batch)
 
-    def _base(self, rv: Tensor) -> View:
+    def base(self, rv: Tensor) -> View:
         """The levels over which a whole variable is drawn: a process needs those before."""
         steps = {
             a: c.joined for a, c in self.extension.changed(rv).values() if c.stepwise and c.labelled
@@ -193,7 +193,7 @@ class Redrawing:
 
     def _from_whole(self, name: str, view: View) -> Tensor:
         rv = self.graph.variables[name]
-        base, changed = self._base(rv), self.extension.changed(rv)
+        base, changed = self.base(rv), self.extension.changed(rv)
         found = {p: _among(view[axis], base[axis]) for p, (axis, _) in changed.items()}
         lengths = {place: len(base[axis]) for place, (axis, _) in changed.items()}
         return self.found(
@@ -251,7 +251,7 @@ class Redrawing:
         rv = self.graph.variables[name]
         check_prior(self.axes, name)
         if place is None:
-            return self.claimed(self.drawn(rv, self._base(rv)), name)
+            return self.claimed(self.drawn(rv, self.base(rv)), name)
         changed, order = self.extension.changed(rv), self._order(rv)
         axis, change = changed[place]
         view = {**self.asked, **{own: other.kept for own, other in changed.values()}}

@@ -53,7 +53,7 @@ class Revealed:
 class Revealer:
     def __init__(self, engine: Engine, classes: int) -> None:
         self.engine, self.prediction, self.classes = engine, engine.prediction, classes
-        self._values: dict[tuple[Tensor, Tensor | None], Tensor] = {}
+        self._values: dict[tuple[Tensor, Tensor | None, bool], Tensor] = {}
 
     def revealed(self, shown: Shown) -> Revealed:
         value, randomness = self._value(shown), self.engine.randomness
@@ -94,8 +94,9 @@ class Revealer:
         return True
 
     def _value(self, shown: Shown) -> Tensor:
-        if (key := (shown.tensor, shown.scale)) not in self._values:
-            value, scale = self.prediction.value(shown.tensor), shown.scale
+        if (key := (shown.tensor, shown.scale, shown.with_fitted)) not in self._values:
+            find = self.prediction.value if shown.with_fitted else self.prediction.along_the_way
+            value, scale = find(shown.tensor), shown.scale
             self._values[key] = value if scale is None else value * self.prediction.value(scale)
         return self._values[key]
 
