@@ -71,7 +71,7 @@ def plot_plan(
     options = PlotOptions(backend, visuals, labeller, plot_collection, figure_kwargs)
     layers = ["curve", "points", "band", "ceiling", "limit", "zero", "net"]
     canvas = Canvas(names, layers, 460, options, dim="study")
-    canvas.single("limit", "line", ends, np.full(2, float(point.limit)), color="#808080", width=3)
+    canvas.single("limit", "line", ends, np.full(2, float(point.limit)), color="#b0b0b0", width=6)
     canvas.single("zero", "line", ends, np.zeros(2), color="#808080", width=0.5)
     canvas.fill("band", x, curves - errors, curves + errors, alpha=0.15)
     ceilings = np.repeat(point.ceiling.values[:, None], 2, axis=1)

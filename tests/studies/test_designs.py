@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import ppv
-from tests.helpers import trace
+from tests.helpers import N, trace
 from tests.studies.truths import QUIET, Sites, assert_close, assert_term
 
 FITTED = list(np.repeat(Sites.fitted, 2))
@@ -161,6 +161,32 @@ def test_a_bad_study_is_refused(sites, arguments, error, message):
 def test_a_study_needs_the_model(line):
     with pytest.raises(ValueError, match="model="):
         ppv.decompose(line.trace, "beta", ppv.Study())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", [("X", "Q"), (70, 80)])
+def test_in_bambi_an_unseen_label_is_one_group(labels, rng):
+    import bambi as bmb
+
+    fitted = list("ABC") if labels[0] == "X" else [1, 2, 3]
+    frame = pd.DataFrame({"g": fitted * 2, "y": rng.normal(size=6)})
+    model = bmb.Model("y ~ 1 + (1|g)", frame, priors={"sigma": 1.0})
+    model.build()
+    tau = rng.uniform(0.999, 1.001, N)
+    fit = trace(
+        Intercept=rng.normal(0, 0.5, N),
+        **{"1|g_sigma": tau, "1|g": (["g__factor_dim"], rng.normal(size=(N, 3)))},
+    )
+    fit["posterior"] = fit.posterior.to_dataset().assign_coords(
+        g__factor_dim=list(map(str, fitted))
+    )
+    fit.attrs["centred_intercept"] = 0
+    rows = [pd.DataFrame({"g": [label]}) for label in labels]
+    studies = {"same": ppv.Study(rows[0]), "other": ppv.Study(rows[1])}
+    plan = ppv.plan(fit, model=model, new_data=rows[0], studies=studies, repeats=[1, 4], **QUIET)
+    n = np.array([1, 4])
+    truth = np.array([1.25**2 / (1.25 + 1 / n), 0.25**2 / (0.25 + 2 / n)]) / 1.25
+    assert_close(plan.fraction.squeeze(), plan.fraction_mcse.squeeze(), truth, 0.04)
 
 
 @pytest.mark.slow

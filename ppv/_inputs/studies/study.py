@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -155,15 +156,14 @@ def named_in_errors(study: Study) -> Iterator[None]:
 
 def whole_repeats(given: Any) -> int:
     if isinstance(given, bool) or not isinstance(given, Real):
-        raise TypeError(
-            f"`repeats` must be a whole number; got {given!r}. To compare sizes, use `ppv.plan`."
-        )
+        advice = "To compare sizes, use `ppv.plan`." if np.ndim(given) else "Give one such as 4."
+        raise TypeError(f"`repeats` must be a whole number; got {given!r}. {advice}")
     if not (float(given) >= 1 and float(given).is_integer()):
         raise ValueError(
             f"`repeats` must be a whole number, at least 1; got {given}. For a smaller study, "
             "give fewer rows as its `new_data`."
         )
-    return int(float(given))
+    return int(given)  # type: ignore[call-overload]
 
 
 def _names(given: Any, argument: str) -> list[str]:

@@ -71,7 +71,10 @@ class Reader:
         source, engine = self.source, self._engine
         everything = series_of(source.steps)
         designs = {series: self._design(series.study) for series in everything}
-        levels = {s: unseen_levels(own.main, self._identifies) for s, own in designs.items()}
+        levels = {
+            series: unseen_levels(own.main, self._identifies, self.is_bambi)
+            for series, own in designs.items()
+        }
         ours = unseen_levels(engine.prediction, self._identifies, True) if engine else {}
         together = Common(engine, ours, list(levels.values()))
         streams, experiments, effects = seeds(everything, source.request.random_seed), {}, {}

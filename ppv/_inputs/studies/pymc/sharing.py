@@ -47,9 +47,13 @@ class Unseen:
 
 
 def unseen_levels(
-    prediction: Prediction, identifies: Identifies, is_target: bool = False
+    prediction: Prediction, identifies: Identifies, own_labels: bool = False
 ) -> dict[str, list[Unseen]]:
-    """For each variable that is drawn anew. A study's have no labels but those in its data."""
+    """For each variable that is drawn anew.
+
+    With `own_labels`, a model that was built on the new groups names them, as Bambi's is.
+    Otherwise only the labels in `new_data` do.
+    """
     graph, axes, extension = prediction.graph, prediction.model.axes, prediction.model.extension
     found: dict[str, list[Unseen]] = {}
     for name in prediction.changes.new & set(graph.free):
@@ -64,7 +68,7 @@ def unseen_levels(
             if tied and not change.stepwise:
                 given = {n: v for n, v in extension.data.values.items() if n in axes.data_on(axis)}
                 located = {own: _at_unseen(values, change) for own, values in given.items()}
-            pairs = _labels(prediction, name, change) if is_target or change.labelled else []
+            pairs = _labels(prediction, name, change) if own_labels or change.labelled else []
             labels = {label: number for label, number in pairs if identifies(name, label)}
             own = Unseen(change.name, place, change.unseen_count, labels, tied, located)
             found.setdefault(name, []).append(own)
