@@ -144,9 +144,11 @@ def _for_running(node: Apply) -> list[Tensor] | None:
 
 
 def numpy_function(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], stable: bool = False
 ) -> Callable[..., list[Array]]:
     stand_ins = {value: value.type() for value in inputs}
+    if stable:
+        outputs = _stabilised(Rewriter(stand_ins)(outputs))
     outputs = Rewriter(stand_ins, _for_running)(outputs)
     function = pytensor.function(
         list(stand_ins.values()),

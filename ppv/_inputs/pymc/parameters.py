@@ -70,7 +70,12 @@ class Parameters:
         draw = self.sample.size // 2 if draw is None else draw
         values = [self.values(tensor)[draw] for tensor in given]
         with explaining_misfits(self.changed), np.errstate(all="ignore"):
-            return [np.asarray(found) for found in numpy_function(given, tensors)(*values)]
+            try:
+                found = numpy_function(given, tensors)(*values)
+            except ValueError:
+                # A parameter may be NaN only as it is written. Rewriting is too slow to do always.
+                found = numpy_function(given, tensors, stable=True)(*values)
+        return list(map(np.asarray, found))
 
     def _values(self, tensor: Tensor) -> Array:
         for name, (stand_in, points) in self.trees.items():

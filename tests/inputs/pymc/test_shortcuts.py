@@ -16,7 +16,7 @@ from ppv._inputs.pymc import shortcuts
 from ppv._inputs.pymc.evaluation import NUMPY, Batched
 from ppv._inputs.request import Arguments
 from tests.helpers import N, assert_terms, trace
-from tests.zoo import fields, recursions, series
+from tests.zoo import fields, inputs, recursions, series
 from tests.zoo.runner import noise
 
 X = noise(60, 3) / 2
@@ -144,3 +144,9 @@ def test_elements_are_moved_as_at_each_draw_alone(rng, move):
     ]
     [found] = Batched([output], inputs[:1], inputs[1:])(dict(zip(inputs, values, strict=True)))
     np.testing.assert_array_equal(np.broadcast_to(found, np.shape(expected)), expected)
+
+
+def test_interval_under_a_logistic_that_overflows_as_written():
+    """All five trials of the far row succeed, and about 73% of the other five."""
+    interval = inputs.logistic_that_overflows_as_written().run().interval(0.8)
+    assert (interval["lower_quantile"], interval["upper_quantile"]) == (7, 10)
