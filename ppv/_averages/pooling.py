@@ -73,7 +73,7 @@ class PooledExperiment(Experiment):
         self.members, self.selection, self.layout = members, selection, selection.layout
         self.width, self.notes = members[0].width, members[0].notes
         taken = [members[model] for model in np.argsort(-weights)[:MAX_SUMMARISED]]
-        self.warnings, self.effort = members[0].warnings, max(own.effort for own in members)
+        self.effort = max(own.effort for own in members)
         self.cost = len(taken) * max(own.cost for own in members)
         evidence = [own.evidence for own in taken] if len(members) > 1 else []
         self.summaries = [s for own in [*(m.summaries for m in taken), *evidence] for s in own]
