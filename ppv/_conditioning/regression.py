@@ -254,8 +254,9 @@ class Regression:
         # The least that one feature must explain to be found. A fit that bends is the more suspect.
         noise, needed = left / self.layout.effective_size, bar(1, CLEAR)
         is_blind = (needed * noise > MAX_MISSED / 2) & (gains > needed * noise / 2)
-        # The products in pairs are seen, all together, with an error of width × noise.
-        is_blind |= min(len(self.features.columns), needed) * noise > MAX_MISSED
+        # The products in pairs are seen, all together, with an error of this fraction of the noise.
+        blur = min(len(self.features.columns), needed) / self.layout.effective_size
+        is_blind |= (blur > MAX_MISSED) & (left > 4 * MAX_MISSED)
         is_blind &= len(self.features.columns) > FEW_COLUMNS
         unexplained = left > IMMATERIAL
         return {
