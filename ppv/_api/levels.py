@@ -32,8 +32,8 @@ def levels(model: Any) -> list[tuple[str, ...]]:
     """
     import pymc as pm
 
-    from ppv._inputs.pymc.graph import Graph
-    from ppv._inputs.pymc.hierarchy import levels_of
+    from ppv._inputs.pymc.fit.graph import Graph
+    from ppv._inputs.pymc.fit.hierarchy import levels_of
 
     if is_bambi(model):
         from ppv._inputs.bambi import bambi_levels

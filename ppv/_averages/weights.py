@@ -178,7 +178,7 @@ def _with_log_likelihood(fit: Fit) -> xr.DataTree:
             )
         import pymc as pm
 
-        from ppv._inputs.pymc.restoring import LostDataError, restored
+        from ppv._inputs.pymc.fit.restoring import LostDataError, restored
 
         try:
             model = restored(fit.model, fit.trace)

@@ -15,8 +15,8 @@ from ppv._inputs.bambi.outcome import add_outcome, check_outcome
 from ppv._inputs.bambi.predictors import NEW, Predictors
 from ppv._inputs.bambi.rows import OBS, Rows
 from ppv._inputs.bambi.uncertain import INPUT
-from ppv._inputs.pymc.graph import Graph
-from ppv._inputs.pymc.hierarchy import levels_of
+from ppv._inputs.pymc.fit.graph import Graph
+from ppv._inputs.pymc.fit.hierarchy import levels_of
 from ppv._inputs.request import Request
 from ppv._inputs.traces.trace import Trace
 from ppv._measures.measure import Form

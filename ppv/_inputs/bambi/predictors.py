@@ -17,7 +17,7 @@ from ppv._core.estimate import Array
 from ppv._inputs.bambi import hsgp
 from ppv._inputs.bambi.centring import centres
 from ppv._inputs.bambi.rows import OBS, Rows, width
-from ppv._inputs.pymc.graph import Tensor
+from ppv._inputs.pymc.fit.graph import Tensor
 
 NEW = "new {}"
 

@@ -21,9 +21,9 @@ from pandas.api.types import is_list_like
 
 from ppv._core.estimate import Array
 from ppv._inputs.bambi.uncertain import INPUT, ByRow, read_columns
-from ppv._inputs.pymc.evaluation import vectorised
+from ppv._inputs.pymc.graphs.evaluation import vectorised
+from ppv._inputs.pymc.graphs.operations import Tensor
 from ppv._inputs.pymc.inputs.reading import Input, check_not_meant_as_draws
-from ppv._inputs.pymc.operations import Tensor
 from ppv._messages import suggestion
 
 OBS = "__obs__"

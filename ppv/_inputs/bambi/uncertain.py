@@ -9,9 +9,9 @@ import pandas as pd
 
 from ppv._core.estimate import Array
 from ppv._inputs.labels import as_index, positions
-from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.fit.graph import Graph
+from ppv._inputs.pymc.graphs.shapes import MisfitError
 from ppv._inputs.pymc.inputs.reading import Input, read_inputs
-from ppv._inputs.pymc.shapes import MisfitError
 from ppv._inputs.uncertain import SAMPLE, check_draws, distinct, is_sample, uncertain_entries
 
 # A column's coefficient has the column's own name.

@@ -7,9 +7,8 @@ from pytensor.graph import Constant
 
 from ppv._core.estimate import Array
 from ppv._inputs.partition.predictors import Predictors
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.axes import CONVERSIONS, Axis
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.fit.axes import CONVERSIONS, Axis
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     is_array,
     is_row_number,
@@ -18,6 +17,7 @@ from ppv._inputs.pymc.operations import (
     uncopied,
     value_inputs,
 )
+from ppv._inputs.pymc.moments import likelihood
 from ppv._inputs.pymc.source import ModelSource
 
 # For each axis, where each row lies along it.

@@ -10,8 +10,8 @@ from ppv._core.estimate import Array
 from ppv._inputs.partition.hermite import expand
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import RowMoments
-from ppv._inputs.pymc.collapsed import Collapsed, at_elements
 from ppv._inputs.pymc.points import Points
+from ppv._inputs.pymc.solving.collapsed import Collapsed, at_elements
 
 
 class Expansion:

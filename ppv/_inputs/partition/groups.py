@@ -10,13 +10,11 @@ import pymc as pm
 from pytensor.graph import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from ppv._inputs.pymc.axes import Axis, AxisMap
-from ppv._inputs.pymc.changes import MATRICES, SEQUENCES
-from ppv._inputs.pymc.evaluation import numpy_function
-from ppv._inputs.pymc.exchangeability import check_prior, is_independent
-from ppv._inputs.pymc.fitted import recall_fit
-from ppv._inputs.pymc.hierarchy import effects
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.fit.axes import Axis, AxisMap
+from ppv._inputs.pymc.fit.fitted import recall_fit
+from ppv._inputs.pymc.fit.hierarchy import effects
+from ppv._inputs.pymc.graphs.evaluation import numpy_function
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     is_array,
     operation,
@@ -24,8 +22,10 @@ from ppv._inputs.pymc.operations import (
     uncopied,
     value_ancestors,
 )
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, generator
+from ppv._inputs.pymc.levels.changes import MATRICES, SEQUENCES
+from ppv._inputs.pymc.levels.exchangeability import check_prior, is_independent
 from ppv._inputs.pymc.prediction import Prediction, only_outcome
-from ppv._inputs.pymc.rewriting import Rewriter, generator
 from ppv._inputs.request import Request
 from ppv._inputs.traces.trace import Trace
 from ppv._messages import listing

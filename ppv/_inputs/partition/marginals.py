@@ -8,11 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Apply
 
 from ppv._inputs.partition.outcome import Outcome
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.conditionals import matrix_root
-from ppv._inputs.pymc.families import UNIVARIATE
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.extending.conditionals import matrix_root
+from ppv._inputs.pymc.graphs.operations import (
     SHAPES,
     Tensor,
     generators,
@@ -21,7 +18,10 @@ from ppv._inputs.pymc.operations import (
     uncopied,
     value_ancestors,
 )
-from ppv._inputs.pymc.rewriting import generator
+from ppv._inputs.pymc.graphs.rewriting import generator
+from ppv._inputs.pymc.moments import likelihood
+from ppv._inputs.pymc.moments.families import UNIVARIATE
+from ppv._inputs.pymc.solving.noises import owner
 
 # A shorter vector, such as a group's intercept and slopes, is integrated as it is.
 MIN_LEVELS = 8

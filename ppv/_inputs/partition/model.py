@@ -17,11 +17,11 @@ from ppv._inputs.partition.predictors import Predictors
 from ppv._inputs.partition.question import Question
 from ppv._inputs.partition.scales import Scale, link_scale
 from ppv._inputs.partition.solving import solve
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.conditionals import GAUSSIAN
-from ppv._inputs.pymc.exchangeability import is_independent
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import Tensor, is_distribution, kind, random_parts, uncopied
+from ppv._inputs.pymc.extending.conditionals import GAUSSIAN
+from ppv._inputs.pymc.graphs.operations import Tensor, is_distribution, kind, random_parts, uncopied
+from ppv._inputs.pymc.levels.exchangeability import is_independent
+from ppv._inputs.pymc.moments import likelihood
+from ppv._inputs.pymc.solving.noises import owner
 from ppv._inputs.pymc.source import ModelSource
 from ppv._inputs.request import Request
 from ppv._inputs.traces.trace import Trace

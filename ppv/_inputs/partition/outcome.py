@@ -10,12 +10,12 @@ import pytensor.tensor as pt
 
 from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.dependence import Shape, shape_in
-from ppv._inputs.pymc.engine import Engine, Randomness
-from ppv._inputs.pymc.evaluation import Batched
-from ppv._inputs.pymc.operations import Tensor, random_parts
-from ppv._inputs.pymc.rewriting import Rewriter, Rule
+from ppv._inputs.pymc.graphs.dependence import Shape, shape_in
+from ppv._inputs.pymc.graphs.evaluation import Batched
+from ppv._inputs.pymc.graphs.operations import Tensor, random_parts
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, Rule
+from ppv._inputs.pymc.moments import likelihood
+from ppv._inputs.pymc.solving.engine import Engine, Randomness
 from ppv._inputs.pymc.source import ModelSource
 
 

@@ -15,9 +15,9 @@ from ppv._core.blocks import Effects, fitting, runs
 from ppv._core.estimate import Array
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import Split, over_rows
-from ppv._inputs.pymc.noises import owner
 from ppv._inputs.pymc.points import check_moments
-from ppv._inputs.pymc.simulation import Simulation
+from ppv._inputs.pymc.solving.noises import owner
+from ppv._inputs.pymc.solving.simulation import Simulation
 from ppv._messages import track
 from ppv._results.partition import noise_in
 

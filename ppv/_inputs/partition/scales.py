@@ -18,11 +18,9 @@ from ppv._core.estimate import Array
 from ppv._inputs.partition.links import LATENT, LOG, LOGNORMAL, OF_MEAN, OF_PROBABILITY, Link
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.split import Split
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.dependence import SMOOTH
-from ppv._inputs.pymc.evaluation import numpy_function
-from ppv._inputs.pymc.families import parameters
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.graphs.dependence import SMOOTH
+from ppv._inputs.pymc.graphs.evaluation import numpy_function
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     is_array,
     kind,
@@ -33,7 +31,9 @@ from ppv._inputs.pymc.operations import (
     value_ancestors,
     value_inputs,
 )
-from ppv._inputs.pymc.rewriting import Rewriter, remade
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, remade
+from ppv._inputs.pymc.moments import likelihood
+from ppv._inputs.pymc.moments.families import parameters
 
 SHIFTS = np.array([0, -2.3, -0.9, 1.1, 2.9])
 MAX_CANDIDATES = 25

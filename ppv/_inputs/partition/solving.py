@@ -15,10 +15,10 @@ from ppv._inputs.partition.marginals import with_normal_effects, with_unlinked_l
 from ppv._inputs.partition.outcome import Outcome
 from ppv._inputs.partition.replicates import Replicates
 from ppv._inputs.partition.split import RowMoments, Split, over_rows
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.affine import Affine
+from ppv._inputs.pymc.moments import likelihood
 from ppv._inputs.pymc.points import OutOfRangeError
-from ppv._inputs.pymc.quadrature import Quadrature
+from ppv._inputs.pymc.solving.affine import Affine
+from ppv._inputs.pymc.solving.quadrature import Quadrature
 from ppv._messages import track
 
 # A finer grid than this takes longer than simulation.

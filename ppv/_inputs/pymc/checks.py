@@ -3,9 +3,9 @@
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._inputs.pymc.links import stale
-from ppv._inputs.pymc.new_data import NewData
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.extending.links import stale
+from ppv._inputs.pymc.fit.trees import is_tree_sum
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     is_array,
     is_random,
@@ -15,9 +15,9 @@ from ppv._inputs.pymc.operations import (
     value_ancestors,
     value_inputs,
 )
+from ppv._inputs.pymc.graphs.shapes import out_of_range
+from ppv._inputs.pymc.levels.new_data import NewData
 from ppv._inputs.pymc.prediction import Prediction
-from ppv._inputs.pymc.shapes import out_of_range
-from ppv._inputs.pymc.trees import is_tree_sum
 from ppv._messages import listing
 
 

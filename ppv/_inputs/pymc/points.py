@@ -12,9 +12,9 @@ from ppv._core.blocks import boxes, chunks, fitting
 from ppv._core.estimate import Array
 from ppv._inputs.contrasts import Contrast, read_contrast
 from ppv._inputs.options import with_options
-from ppv._inputs.pymc.evaluation import Batched
-from ppv._inputs.pymc.operations import Tensor
-from ppv._inputs.pymc.slicing import Slicer
+from ppv._inputs.pymc.graphs.evaluation import Batched
+from ppv._inputs.pymc.graphs.operations import Tensor
+from ppv._inputs.pymc.graphs.slicing import Slicer
 from ppv._inputs.traces.draws import select
 from ppv._results.description import Axes
 

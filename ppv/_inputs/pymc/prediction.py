@@ -9,20 +9,20 @@ import pytensor.tensor as pt
 from pytensor.graph import ancestors
 
 from ppv._core.estimate import Array
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.changes import Changes, is_forecast
-from ppv._inputs.pymc.families import Pair
-from ppv._inputs.pymc.feedback import Feedback
-from ppv._inputs.pymc.graph import Graph
+from ppv._inputs.pymc.extending.feedback import Feedback
+from ppv._inputs.pymc.extending.measurements import Measurement, posterior
+from ppv._inputs.pymc.extending.redrawing import Redrawing
+from ppv._inputs.pymc.fit.graph import Graph
+from ppv._inputs.pymc.fit.parameters import Parameters
+from ppv._inputs.pymc.graphs.operations import Tensor, kind, random_parts, uncopied
+from ppv._inputs.pymc.graphs.rewriting import Rewriter
 from ppv._inputs.pymc.inputs.placing import Inputs
-from ppv._inputs.pymc.measurements import Measurement, posterior
-from ppv._inputs.pymc.new_data import NewData
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import Tensor, kind, random_parts, uncopied
-from ppv._inputs.pymc.parameters import Parameters
-from ppv._inputs.pymc.redrawing import Redrawing
-from ppv._inputs.pymc.rewriting import Rewriter
-from ppv._inputs.pymc.transformed import Normal, applied
+from ppv._inputs.pymc.levels.changes import Changes, is_forecast
+from ppv._inputs.pymc.levels.new_data import NewData
+from ppv._inputs.pymc.moments import likelihood
+from ppv._inputs.pymc.moments.families import Pair
+from ppv._inputs.pymc.moments.transformed import Normal, applied
+from ppv._inputs.pymc.solving.noises import owner
 from ppv._inputs.transforms.transform import Transform
 from ppv._measures.measure import Form
 from ppv._messages import listing

@@ -3,11 +3,11 @@
 import numpy as np
 from pytensor.graph import ancestors
 
-from ppv._inputs.pymc.engine import Randomness
+from ppv._inputs.pymc.graphs.operations import is_array, uncopied
+from ppv._inputs.pymc.graphs.shapes import declared_shape, labelled_axes
 from ppv._inputs.pymc.inputs.notes import describe
-from ppv._inputs.pymc.operations import is_array, uncopied
 from ppv._inputs.pymc.prediction import Prediction
-from ppv._inputs.pymc.shapes import declared_shape, labelled_axes
+from ppv._inputs.pymc.solving.engine import Randomness
 from ppv._messages import listing
 from ppv._results.description import Axes, readable
 

@@ -16,20 +16,20 @@ from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger, Method
 from ppv._core.orders import Subset
 from ppv._inputs.pymc import checks, report
-from ppv._inputs.pymc.changes import Planner
-from ppv._inputs.pymc.engine import ModelBlock, Randomness
-from ppv._inputs.pymc.fitted import recall_fit
-from ppv._inputs.pymc.imputing import MIN_POINTS, Imputed, imputed
+from ppv._inputs.pymc.fit.fitted import recall_fit
+from ppv._inputs.pymc.fit.parameters import Parameters
 from ppv._inputs.pymc.inputs import checks as input_checks
 from ppv._inputs.pymc.inputs.learning import learning_for
 from ppv._inputs.pymc.inputs.summing import engine_for
-from ppv._inputs.pymc.new_data import read_new_data
-from ppv._inputs.pymc.parameters import Parameters
-from ppv._inputs.pymc.parts import with_parts
+from ppv._inputs.pymc.levels.changes import Planner
+from ppv._inputs.pymc.levels.new_data import read_new_data
 from ppv._inputs.pymc.points import Points
 from ppv._inputs.pymc.prediction import Prediction, only_outcome
-from ppv._inputs.pymc.sections import Section, SectionBlock, Sections
-from ppv._inputs.pymc.simulation import MAX_VALUES
+from ppv._inputs.pymc.solving.engine import ModelBlock, Randomness
+from ppv._inputs.pymc.solving.simulation import MAX_VALUES
+from ppv._inputs.pymc.steps.imputing import MIN_POINTS, Imputed, imputed
+from ppv._inputs.pymc.steps.parts import with_parts
+from ppv._inputs.pymc.steps.sections import Section, SectionBlock, Sections
 from ppv._inputs.request import Request
 from ppv._inputs.source import DrawSource
 from ppv._inputs.steps import Each, Step, Steps

@@ -465,7 +465,7 @@ def test_table_with_other_labels(rng):
 
 
 def test_too_much_to_simulate(rng, monkeypatch):
-    monkeypatch.setattr("ppv._inputs.pymc.simulation.MAX_VALUES", 2 * SIZE)
+    monkeypatch.setattr("ppv._inputs.pymc.solving.simulation.MAX_VALUES", 2 * SIZE)
     data, model = draws(b=rng.normal(size=SIZE)), groups(effect=lambda u: u > 0)
     with refused("Select fewer points or draws with `coords`"):
         ppv.decompose(data, model=model, new="g")

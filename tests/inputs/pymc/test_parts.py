@@ -7,7 +7,7 @@ import pytest
 from pytensor.graph import ancestors
 
 import ppv
-from ppv._inputs.pymc.parts import fixed_parts
+from ppv._inputs.pymc.steps.parts import fixed_parts
 from tests.helpers import N, assert_terms, draws
 
 

@@ -12,8 +12,8 @@ from scipy import special
 
 import ppv
 from ppv._api.calling import open_source
-from ppv._inputs.pymc import shortcuts
-from ppv._inputs.pymc.evaluation import NUMPY, Batched
+from ppv._inputs.pymc.graphs.evaluation import NUMPY, Batched
+from ppv._inputs.pymc.solving import shortcuts
 from ppv._inputs.request import Arguments
 from tests.helpers import N, assert_terms, trace
 from tests.zoo import fields, inputs, recursions, series

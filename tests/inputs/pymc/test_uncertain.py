@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import special, stats
 
 import ppv
-from ppv._inputs.pymc import quadrature
+from ppv._inputs.pymc.solving import quadrature
 from tests.helpers import N, assert_terms, trace
 from tests.zoo import uncertain
 from tests.zoo.runner import check, parameters

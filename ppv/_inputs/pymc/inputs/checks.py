@@ -2,11 +2,11 @@
 
 from pytensor.tensor.random.op import RandomVariable
 
-from ppv._inputs.pymc import likelihood
-from ppv._inputs.pymc.engine import Engine
+from ppv._inputs.pymc.graphs.operations import kind, uncopied
 from ppv._inputs.pymc.inputs.summing import InputEngine
-from ppv._inputs.pymc.operations import kind, uncopied
+from ppv._inputs.pymc.moments import likelihood
 from ppv._inputs.pymc.prediction import Prediction
+from ppv._inputs.pymc.solving.engine import Engine
 from ppv._messages import listing
 
 # The outcome is drawn once for each draw, as a check, unless that would take more values.

@@ -6,9 +6,9 @@ import numpy as np
 import pytensor.tensor as pt
 
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.evaluation import vectorised
-from ppv._inputs.pymc.operations import Tensor, indexed_axes, lookups, uncopied
-from ppv._inputs.pymc.shapes import out_of_range
+from ppv._inputs.pymc.graphs.evaluation import vectorised
+from ppv._inputs.pymc.graphs.operations import Tensor, indexed_axes, lookups, uncopied
+from ppv._inputs.pymc.graphs.shapes import out_of_range
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,14 @@ from scipy import sparse
 from ppv._conditioning.variables import Variable
 from ppv._core.blocks import Effects
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.dependence import Dependence
-from ppv._inputs.pymc.engine import Engine
+from ppv._inputs.pymc.graphs.dependence import Dependence
+from ppv._inputs.pymc.graphs.operations import Tensor
 from ppv._inputs.pymc.inputs.sharing import Lot
 from ppv._inputs.pymc.inputs.summing import InputEngine
-from ppv._inputs.pymc.learning import Learning
-from ppv._inputs.pymc.operations import Tensor
-from ppv._inputs.pymc.revealing import Revealed, Shown
-from ppv._inputs.pymc.sections import Known
+from ppv._inputs.pymc.solving.engine import Engine
+from ppv._inputs.pymc.steps.learning import Learning
+from ppv._inputs.pymc.steps.revealing import Revealed, Shown
+from ppv._inputs.pymc.steps.sections import Known
 from ppv._inputs.steps import Elements, Step, Steps
 from ppv._inputs.uncertain import MAX_SCENARIOS, distinct
 from ppv._messages import listing

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppv._inputs.pymc.dependence import Dependence
+from ppv._inputs.pymc.graphs.dependence import Dependence
 from ppv._inputs.pymc.inputs.placing import Inputs
 from ppv._inputs.pymc.inputs.sharing import Sharing
 from ppv._inputs.uncertain import NOTE

@@ -11,10 +11,8 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Apply, ancestors
 
-from ppv._inputs.pymc.inputs.gathering import gathered
-from ppv._inputs.pymc.inputs.reading import Input
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.fit.parameters import Parameters
+from ppv._inputs.pymc.graphs.operations import (
     MOVES,
     SHAPES,
     Tensor,
@@ -26,8 +24,10 @@ from ppv._inputs.pymc.operations import (
     sizes,
     value_ancestors,
 )
-from ppv._inputs.pymc.parameters import Parameters
-from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._inputs.pymc.graphs.rewriting import Rewriter
+from ppv._inputs.pymc.inputs.gathering import gathered
+from ppv._inputs.pymc.inputs.reading import Input
+from ppv._inputs.pymc.solving.noises import owner
 from ppv._messages import listing
 
 # The length of what these make depends on the values of their inputs.

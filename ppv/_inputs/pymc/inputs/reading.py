@@ -15,11 +15,10 @@ from pytensor.graph import Apply, Constant, ancestors, graph_inputs
 
 from ppv._core.estimate import Array
 from ppv._inputs.labels import as_index
-from ppv._inputs.pymc.evaluation import NUMPY, vectorised
-from ppv._inputs.pymc.graph import Graph
-from ppv._inputs.pymc.inputs.gathering import gathered, with_ones
-from ppv._inputs.pymc.noises import elementary
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.fit.graph import Graph
+from ppv._inputs.pymc.fit.plain import plain
+from ppv._inputs.pymc.graphs.evaluation import NUMPY, vectorised
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     generators,
     is_array,
@@ -28,8 +27,9 @@ from ppv._inputs.pymc.operations import (
     lookups,
     random_parts,
 )
-from ppv._inputs.pymc.plain import plain
-from ppv._inputs.pymc.rewriting import Rewriter, generator
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, generator
+from ppv._inputs.pymc.inputs.gathering import gathered, with_ones
+from ppv._inputs.pymc.solving.noises import elementary
 from ppv._inputs.uncertain import SAMPLE, Spare, Table, is_graph, tables
 from ppv._messages import listing
 

@@ -10,9 +10,9 @@ import scipy
 
 from ppv._core.blocks import Moments
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.evaluation import Batched, numpy_function
+from ppv._inputs.pymc.graphs.evaluation import Batched, numpy_function
+from ppv._inputs.pymc.graphs.operations import Tensor, kind, random_parts
 from ppv._inputs.pymc.inputs.reading import Input, read_inputs
-from ppv._inputs.pymc.operations import Tensor, kind, random_parts
 from ppv._inputs.uncertain import MAX_SCENARIOS, SAMPLE, Table
 
 # Of each family with finitely many values: those, and their probabilities.

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from pytensor.graph import ancestors
 
 from ppv._core.blocks import Effects
+from ppv._inputs.pymc.graphs.operations import COPIES, Tensor, operation, random_parts
 from ppv._inputs.pymc.inputs.placing import Inputs
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import COPIES, Tensor, operation, random_parts
+from ppv._inputs.pymc.solving.noises import owner
 
 # Each of these can be undone, element by element, if its other inputs are fixed.
 INVERTIBLE = {"Add", "Sub", "Neg", "Exp", "Log", "Log1p", "Sqrt", "Sigmoid", "DimShuffle", *COPIES}

@@ -10,16 +10,16 @@ import numpy as np
 
 from ppv._core.blocks import Block, Effects, Layers
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.engine import Engine, ModelBlock, Randomness
+from ppv._inputs.pymc.graphs.operations import Tensor, random_parts
 from ppv._inputs.pymc.inputs.scenarios import Scenarios
 from ppv._inputs.pymc.inputs.sharing import Lot, Sharing
-from ppv._inputs.pymc.integral import Integral
-from ppv._inputs.pymc.noises import owner
-from ppv._inputs.pymc.operations import Tensor, random_parts
 from ppv._inputs.pymc.points import OutOfRangeError
 from ppv._inputs.pymc.prediction import Prediction
-from ppv._inputs.pymc.quadrature import MAX_NODES, Quadrature
-from ppv._inputs.pymc.simulation import Simulation
+from ppv._inputs.pymc.solving.engine import Engine, ModelBlock, Randomness
+from ppv._inputs.pymc.solving.integral import Integral
+from ppv._inputs.pymc.solving.noises import owner
+from ppv._inputs.pymc.solving.quadrature import MAX_NODES, Quadrature
+from ppv._inputs.pymc.solving.simulation import Simulation
 from ppv._inputs.uncertain import distinct
 
 # Among the effects, this stands for an input's value, which may not tell which scenario holds.

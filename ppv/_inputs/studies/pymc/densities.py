@@ -12,8 +12,8 @@ from pytensor.graph import Apply
 from scipy import special
 
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.evaluation import Batched, numpy_function
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.graphs.evaluation import Batched, numpy_function
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     is_array,
     is_distribution,
@@ -23,7 +23,7 @@ from ppv._inputs.pymc.operations import (
     uncopied,
     value_ancestors,
 )
-from ppv._inputs.pymc.rewriting import Rewriter, unchecked
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, unchecked
 from ppv._inputs.studies import families
 
 MIXTURES = ("MixtureRV", "_HurdleRV")

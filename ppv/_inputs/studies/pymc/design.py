@@ -9,13 +9,13 @@ import pymc as pm
 from pytensor.graph import ancestors
 
 from ppv._inputs.pymc import checks
-from ppv._inputs.pymc.changes import Planner
-from ppv._inputs.pymc.exchangeability import is_independent
-from ppv._inputs.pymc.fitted import recall_fit
-from ppv._inputs.pymc.graph import Graph
-from ppv._inputs.pymc.new_data import NewData, read_new_data
-from ppv._inputs.pymc.operations import Tensor, value_ancestors
-from ppv._inputs.pymc.parameters import Parameters
+from ppv._inputs.pymc.fit.fitted import recall_fit
+from ppv._inputs.pymc.fit.graph import Graph
+from ppv._inputs.pymc.fit.parameters import Parameters
+from ppv._inputs.pymc.graphs.operations import Tensor, value_ancestors
+from ppv._inputs.pymc.levels.changes import Planner
+from ppv._inputs.pymc.levels.exchangeability import is_independent
+from ppv._inputs.pymc.levels.new_data import NewData, read_new_data
 from ppv._inputs.pymc.prediction import Prediction
 from ppv._inputs.studies.study import Study
 from ppv._inputs.traces.draws import Draws

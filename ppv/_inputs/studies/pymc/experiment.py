@@ -15,8 +15,8 @@ from numpy.random import Generator
 from ppv._core.blocks import fitting
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
-from ppv._inputs.pymc.evaluation import Batched
-from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._inputs.pymc.graphs.evaluation import Batched
+from ppv._inputs.pymc.graphs.rewriting import Rewriter
 from ppv._inputs.studies import anchors
 from ppv._inputs.studies.anchors import Anchors
 from ppv._inputs.studies.experiment import Experiment, Fidelity

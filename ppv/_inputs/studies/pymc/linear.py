@@ -12,16 +12,16 @@ from scipy import sparse
 
 from ppv._core.blocks import chunks, fitting
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.evaluation import Batched
-from ppv._inputs.pymc.noises import from_noise, has_noise_form
-from ppv._inputs.pymc.operations import (
+from ppv._inputs.pymc.graphs.evaluation import Batched
+from ppv._inputs.pymc.graphs.operations import (
     Tensor,
     generators,
     random_parts,
     uncopied,
     value_ancestors,
 )
-from ppv._inputs.pymc.rewriting import Rewriter
+from ppv._inputs.pymc.graphs.rewriting import Rewriter
+from ppv._inputs.pymc.solving.noises import from_noise, has_noise_form
 from ppv._inputs.studies.families import Family
 from ppv._inputs.studies.latents import Latents, Loadings, colours
 from ppv._inputs.studies.pymc.densities import Differenced, NoDensityError, arguments_of, natural

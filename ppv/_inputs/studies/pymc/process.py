@@ -12,12 +12,12 @@ from pytensor.graph.traversal import toposort
 
 from ppv._core.blocks import chunks
 from ppv._core.estimate import Array
-from ppv._inputs.pymc.dependence import Dependence
-from ppv._inputs.pymc.evaluation import Batched, numpy_function
-from ppv._inputs.pymc.noises import elementary
-from ppv._inputs.pymc.operations import Tensor, generators, random_parts
-from ppv._inputs.pymc.rewriting import Rewriter, generator
-from ppv._inputs.pymc.simulation import Stage
+from ppv._inputs.pymc.graphs.dependence import Dependence
+from ppv._inputs.pymc.graphs.evaluation import Batched, numpy_function
+from ppv._inputs.pymc.graphs.operations import Tensor, generators, random_parts
+from ppv._inputs.pymc.graphs.rewriting import Rewriter, generator
+from ppv._inputs.pymc.solving.noises import elementary
+from ppv._inputs.pymc.solving.simulation import Stage
 
 type Values = Mapping[Tensor, Array]
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable, classify
-from ppv._inputs.pymc.engine import Engine
-from ppv._inputs.pymc.operations import random_parts
-from ppv._inputs.pymc.shapes import explaining_misfits
+from ppv._inputs.pymc.graphs.operations import random_parts
+from ppv._inputs.pymc.graphs.shapes import explaining_misfits
+from ppv._inputs.pymc.solving.engine import Engine
 from ppv._inputs.pymc.source import ModelSource
 from ppv._inputs.request import Request
 from ppv._inputs.steps import Step

@@ -8,8 +8,8 @@ from ppv._conditioning.evidence import bar
 from ppv._conditioning.features import ranks, standardise
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
-from ppv._inputs.pymc.exchangeability import IMPROPER
-from ppv._inputs.pymc.operations import kind
+from ppv._inputs.pymc.graphs.operations import kind
+from ppv._inputs.pymc.levels.exchangeability import IMPROPER
 from ppv._inputs.pymc.prediction import Prediction
 from ppv._inputs.steps import Step
 from ppv._inputs.studies.pymc.design import Design

@@ -1,0 +1,1 @@
+"""The model as it was fitted: its graph, its axes, its data and its draws."""

@@ -1,0 +1,1 @@
+"""An outcome's mean and variance, as graphs."""

@@ -1,0 +1,1 @@
+"""Integrating or simulating what is still random in a prediction."""

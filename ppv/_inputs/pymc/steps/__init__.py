@@ -1,0 +1,1 @@
+"""What the steps of `by` reveal about a model's prediction."""
