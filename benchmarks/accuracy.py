@@ -6,10 +6,12 @@ import numpy as np
 
 from benchmarks.timing import Row
 from tests.conditioning.problems import AUTOCORRELATED, INDEPENDENT, score, unwarned_misses
+from tests.conditioning.sealed import SEALED
 from tests.conditioning.shapes import DESIGN
 
 # The problems, and how many seeds each gets.
 SETS = {
+    "sealed": (SEALED, 15),
     "design": (DESIGN, 2),
     "simple": (INDEPENDENT, 20),
     "sticky": (AUTOCORRELATED, 300),

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ppv._core.estimate import Array
+from ppv._core.jit import compiled, lean
 from ppv.models._counts.counts import Counts
-from ppv.models._counts.jit import compiled, lean
 
 # The trapezoid rule is good to about 1e-7 with steps no longer than either of these.
 STEP_IN_SDS, MAX_STEP = 0.75, 0.35

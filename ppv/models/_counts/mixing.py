@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from ppv._core.estimate import Array
+from ppv._core.jit import compiled
 from ppv.models._counts import lognormal
-from ppv.models._counts.jit import compiled
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._core.estimate import Array
+from ppv._core.jit import compiled, inlined, lean
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Clusters, Data, Hyperprior
-from ppv.models._counts.jit import compiled, inlined, lean
 
 # Stick-breaking stops when this fraction of one observation's mass is left for the last atom.
 # That matters only if two observations would have fallen in it.

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._core.estimate import Array
+from ppv._core.jit import compiled, lean
 from ppv.models._counts.dp.gibbs import fill_row
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Atoms, Data
-from ppv.models._counts.jit import compiled, lean
 
 BIRTH = DEATH = 0.35
 TWO_NEIGHBOURS = 0.8

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.random import Generator
 
 from ppv._core.estimate import Array
+from ppv._core.jit import compiled
 from ppv.models._counts.dp import gibbs, moves
 from ppv.models._counts.dp.state import ALPHA, MU, SIGMA, Clusters, Data, Hyperprior
-from ppv.models._counts.jit import compiled
 
 # The columns of a chain's record. The three `rate_` ones describe a new unit's rate with G and mu
 # integrated out, which steadies their averages: its mean, its second moment, and the variance
