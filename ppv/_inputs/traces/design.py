@@ -74,7 +74,8 @@ def _columns(sample: "Draws", name: str, array: xr.DataArray, named: bool) -> li
     """A scalar, or the first elements of an array."""
     if not sample.draw_dims(array):
         return []
-    few = array.isel(dict.fromkeys(sample.point_dims(array), slice(MAX_ELEMENTS)))
+    dims = sample.point_dims(array)
+    few = array.isel(dict.fromkeys(dims, slice(MAX_ELEMENTS))) if dims else array
     values = sample.values(few, name).reshape(sample.size, -1)
     return [Column(name, column, named) for column in values.T[:MAX_ELEMENTS]]
 

@@ -195,7 +195,7 @@ class Draws:
 
     def _read(self, array: xr.DataArray, rows: Array | slice) -> Array:
         dims = self.draw_dims(array)
-        values = array.transpose(*dims, ...).values
+        values = array.variable.transpose(*dims, ...).values
         values = values.reshape(-1, *values.shape[len(dims) :])[rows]
         return np.broadcast_to(values, (self.size, *values.shape[1:]))
 
@@ -286,7 +286,8 @@ def _labels(array: xr.DataArray, dims: Sequence[Hashable]) -> Labels:
             k for k in (REPEAT, "chain", "draw") if k in array.coords and array[k].dims == (dim,)
         ]
         for level in [*levels] if levels else [dim]:
-            labels[level] = array[level].values[grid.ravel()]
+            values = array.coords.variables.get(level)
+            labels[level] = grid.ravel() if values is None else values.values[grid.ravel()]
     return labels
 
 

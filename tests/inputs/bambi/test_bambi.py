@@ -343,6 +343,7 @@ def test_hsgp_matches_bambi(frame, rows, right):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:.*the draws are too few")
 def test_hsgp_with_aliases_and_in_the_scale(frame, rows):
     term = "hsgp(x, m=5, c=2)"
     model = bmb.Model(bmb.Formula(f"y ~ {term}", f"sigma ~ {term}"), frame)
