@@ -11,7 +11,6 @@ from functools import cache, partial
 from threadpoolctl import ThreadpoolController
 
 from ppv._core.blocks import Block, Layers, NotFiniteError, runs
-from ppv._core.ledger import Ledger
 from ppv._messages import waiting
 
 # One block with fewer tiles than this is not worth sending to a cluster.
@@ -21,13 +20,6 @@ type Estimator[T] = Callable[[Layers], T]
 # The number of tiles that a piece of work holds, and a function that waits for what they give.
 type Pending[T] = tuple[int, Callable[[], list[T]]]
 type Starter[T] = Callable[[Block], Iterable[Pending[T]]]
-
-
-def run(
-    blocks: Sequence[Block], estimator: Estimator[Ledger], width: int, progressbar: bool
-) -> Ledger:
-    found = by_block(blocks, estimator, width, progressbar)
-    return Ledger.concatenate([tile for tiles in found for tile in tiles])
 
 
 def by_block[T](

@@ -9,12 +9,12 @@ from operator import or_
 import numpy as np
 
 from ppv._conditioning.plan import Given, Plan
+from ppv._core import running
 from ppv._core.blocks import NO_EFFECTS, Block, Effects, Outcomes
 from ppv._core.estimate import Array
 from ppv._core.layout import Layout
 from ppv._core.ledger import Ledger, Method
 from ppv._core.orders import NOTHING, Subset
-from ppv._core.running import run
 from ppv._inputs.request import Request
 from ppv._inputs.steps import Step, Steps
 from ppv._measures.measure import Measure
@@ -23,6 +23,9 @@ from ppv._results.description import Description
 
 # Each regression holds its bases, so only so many are alive at once.
 SUBSETS_PER_PASS = 32
+
+type Reveal = Callable[[Step], Given]
+type Blocks = Callable[[frozenset[Effects]], Sequence[Block]]
 
 
 class Source(ABC):
@@ -91,7 +94,7 @@ class DrawSource(Source):
             return None
         return (columns or [factor.codes for factor in factors] or [np.zeros(self.layout.size)])[0]
 
-    def plan(self, wanted: Sequence[Subset], reveal: Callable[[Step], Given]) -> Plan:
+    def plan(self, wanted: Sequence[Subset], reveal: Reveal) -> Plan:
         given = {known: reveal(self.steps.learned(known, self.parameters)) for known in wanted}
         return Plan(self.layout, {NOTHING: Given(), **given}, self.method, self.classes)
 
@@ -99,18 +102,25 @@ class DrawSource(Source):
         self,
         wanted: Sequence[Subset],
         measure: Measure,
-        reveal: Callable[[Step], Given],
-        blocks: Callable[[frozenset[Effects]], Sequence[Block]],
+        reveal: Reveal,
+        blocks: Blocks,
     ) -> Ledger:
         def one_pass(subsets: Sequence[Subset]) -> Ledger:
-            plan = self.plan(subsets, reveal)
-            plan.conditioners  # noqa: B018 - made once, before the threads that share them
-            layers = frozenset(given.effects for given in plan.given.values())
-            own = blocks(layers | {self.effects} if measure.needs_all_effects else layers)
-            estimator = partial(measure.left, plan=plan)
-            return run(own, estimator, measure.tile_width(plan), self.request.progressbar)
+            return Ledger.concatenate(list(self.by_block(subsets, measure, reveal, blocks)))
 
         return self.in_passes(wanted, one_pass)
+
+    def by_block(
+        self, wanted: Sequence[Subset], measure: Measure, reveal: Reveal, blocks: Blocks
+    ) -> Iterator[Ledger]:
+        """One pass over the points."""
+        plan = self.plan([known for known in wanted if known], reveal)
+        plan.conditioners  # noqa: B018 - made once, before the threads that share them
+        layers = frozenset(given.effects for given in plan.given.values())
+        own = blocks(layers | {self.effects} if measure.needs_all_effects else layers)
+        estimator, width = partial(measure.left, plan=plan), measure.tile_width(plan)
+        found = running.by_block(own, estimator, width, self.request.progressbar)
+        return map(Ledger.concatenate, found)
 
     def in_passes(
         self, wanted: Sequence[Subset], one_pass: Callable[[Sequence[Subset]], Ledger]

@@ -31,7 +31,7 @@ from ppv._inputs.pymc.steps.imputing import MIN_POINTS, Imputed, imputed
 from ppv._inputs.pymc.steps.parts import with_parts
 from ppv._inputs.pymc.steps.sections import Section, SectionBlock, Sections
 from ppv._inputs.request import Request
-from ppv._inputs.source import DrawSource
+from ppv._inputs.source import SUBSETS_PER_PASS, Blocks, DrawSource, Reveal
 from ppv._inputs.steps import Each, Step, Steps
 from ppv._inputs.studies.study import trials
 from ppv._inputs.traces.draws import Draws, select
@@ -136,10 +136,11 @@ class ModelSource(DrawSource):
 
     def ledgers(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
         """Points that depend on different new levels are conditioned cohort by cohort."""
-        steps = [self.steps.learned(known, self.parameters) for known in wanted]
-        cohorts = self.learning.cohorts(steps)
+        cohorts = self._cohorts(wanted)
         if len(cohorts) < 2:
-            return [self.in_passes(wanted, partial(self._with_parts, measure=measure))]
+            return [
+                self.in_passes(wanted, lambda s: self.estimate(s, measure, *self._with_parts(s)))
+            ]
         if len(cohorts) > MAX_COHORTS or self.sample.size * self.points.width > MAX_VALUES:
             raise ValueError(
                 "Points that learn their own values or levels need a regression for each of "
@@ -168,8 +169,16 @@ class ModelSource(DrawSource):
         order = np.argsort(np.concatenate(cohorts)[:: self.classes])
         return [Ledger.concatenate(ledgers).arranged(order)]
 
-    def _with_parts(self, wanted: Sequence[Subset], measure: Measure) -> Ledger:
-        """Estimate with the parts of the mean that each step fixes among its features.
+    def streamed(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
+        if len(wanted) > SUBSETS_PER_PASS or len(self._cohorts(wanted)) > 1:
+            return self.ledgers(wanted, measure)
+        return self.by_block(wanted, measure, *self._with_parts(list(filter(None, wanted))))
+
+    def _cohorts(self, wanted: Sequence[Subset]) -> list[Array]:
+        return self.learning.cohorts([self.steps.learned(s, self.parameters) for s in wanted])
+
+    def _with_parts(self, wanted: Sequence[Subset]) -> tuple[Reveal, Blocks]:
+        """Put the parts of the mean that each step fixes among its features.
 
         A step that fixes none, or holds only some elements of a variable, gets a section.
         """
@@ -204,7 +213,7 @@ class ModelSource(DrawSource):
                 for block, own in zip(found, plain, strict=True)
             ]
 
-        return self.estimate(wanted, measure, reveal, blocks)
+        return reveal, blocks
 
     def _imputed(self, step: Step) -> Imputed | None:
         # A study's statistics are added later, so they would be missing from this regression.

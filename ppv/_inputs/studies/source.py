@@ -10,13 +10,13 @@ from numpy.random import SeedSequence
 
 from ppv._conditioning.plan import Given
 from ppv._conditioning.variables import Variable
-from ppv._core.blocks import Block, Effects
+from ppv._core.blocks import Effects
 from ppv._core.estimate import Array, Estimate
 from ppv._core.layout import Layout
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
 from ppv._inputs.request import Seed
-from ppv._inputs.source import DrawSource
+from ppv._inputs.source import Blocks, DrawSource, Reveal
 from ppv._inputs.steps import Step
 from ppv._inputs.studies.experiment import Experiment, Fidelity, Simulated
 from ppv._inputs.studies.reweighting import LOUD, QUIET, directions
@@ -133,8 +133,8 @@ class Studied(DrawSource):
         self,
         wanted: Sequence[Subset],
         measure: Measure,
-        reveal: Callable[[Step], Given],
-        blocks: Callable[[frozenset[Effects]], Sequence[Block]],
+        reveal: Reveal,
+        blocks: Blocks,
     ) -> Ledger:
         estimate, targets = super().estimate, cache(partial(_targets, blocks))
 
@@ -169,7 +169,7 @@ class Studied(DrawSource):
             return [] if given.variables is None else own, given.effects
         return own, self.effects
 
-    def _simulations(self, reveal: Callable[[Step], Given], known: Subset) -> int:
+    def _simulations(self, reveal: Reveal, known: Subset) -> int:
         step = self.steps.learned(known, self.parameters)
         own = self._adding(step, reveal(step))[0] if trials(step.members) else []
         return min(
@@ -178,7 +178,7 @@ class Studied(DrawSource):
 
     def _with_studies(
         self,
-        reveal: Callable[[Step], Given],
+        reveal: Reveal,
         targets: Callable[[Effects], Array | None],
         simulation: int,
         step: Step,
@@ -197,9 +197,7 @@ class Studied(DrawSource):
         return replace(given, variables=[*variables, *numbers], effects=effects)
 
 
-def _targets(
-    blocks: Callable[[frozenset[Effects]], Sequence[Block]], effects: Effects
-) -> Array | None:
+def _targets(blocks: Blocks, effects: Effects) -> Array | None:
     own = blocks(frozenset([effects]))
     if len(own) > 1 or own[0].width > MAX_REWEIGHTED_POINTS:
         return None

@@ -1,7 +1,7 @@
 """A trace without its model: simulated outcomes, a posterior quantity, or per-draw moments."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,6 @@ from ppv._core.blocks import NO_EFFECTS, Block, Effects
 from ppv._core.estimate import Array
 from ppv._core.ledger import Ledger
 from ppv._core.orders import Subset
-from ppv._core.running import by_block
 from ppv._inputs.contrasts import read_contrast
 from ppv._inputs.options import with_options
 from ppv._inputs.request import Request
@@ -98,11 +97,7 @@ class TraceSource(DrawSource):
     def streamed(self, wanted: Sequence[Subset], measure: Measure) -> Iterable[Ledger]:
         if len(wanted) > SUBSETS_PER_PASS:
             return self.ledgers(wanted, measure)
-        plan = self.plan([known for known in wanted if known], self.reveal)
-        estimator, show = partial(measure.left, plan=plan), self.request.progressbar
-        plan.conditioners  # noqa: B018 - made once, before the threads that share them
-        found = by_block(self.blocks(), estimator, measure.tile_width(plan), show)
-        return map(Ledger.concatenate, found)
+        return self.by_block(wanted, measure, self.reveal, self.blocks)
 
     def blocks(self, effects: frozenset[Effects] = frozenset()) -> Sequence[Block]:
         points = stored_blocks(self.target, self.sample, self.request.progressbar)

@@ -55,7 +55,10 @@ class StoredBlock(Block):
         self.block.check()
 
     def staged(self) -> tuple[Callable[..., Layers], Sequence[Any]]:
-        arrays = self.block.target.arrays
+        arrays = [
+            array if spool is None else spool.on_workers(self.place, array)
+            for array, spool in zip(self.block.target.arrays, self.spools, strict=True)
+        ]
         lazy = [array for array in arrays if array.chunks is not None]
         shells = [
             own if own.chunks is None else (own.coords.to_dataset().compute(), own.dims, own.name)
@@ -95,6 +98,17 @@ class Spool:
             piece = values[where]
             piece[...] = np.frombuffer(file.read(piece.nbytes), piece.dtype).reshape(piece.shape)
         return part.copy(data=values.transpose(self.array.get_axis_num(part.dims)))
+
+    def on_workers(self, place: int, part: xr.DataArray) -> xr.DataArray:
+        """As `read`, but still lazy. A cluster cuts the chunks up itself, and holds the pieces."""
+        box = self._rechunked[tuple(self.boxes[place])]
+        return part.copy(data=box.transpose(self.array.get_axis_num(part.dims)))
+
+    @cached_property
+    def _rechunked(self) -> Any:
+        stored = [tuple(cut.stop - cut.start for cut in own) for own in _chunks(self.array)]
+        lazy = self.array.chunk(dict(zip(self.array.dims, stored, strict=True))).data
+        return lazy.rechunk(tuple(cut.stop - cut.start for cut in self.boxes[0])).persist()
 
     @cached_property
     def _filled(self) -> tuple[IO[bytes], Mapping[int, list[tuple[int, tuple[slice, ...]]]]] | None:
