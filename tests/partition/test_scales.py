@@ -211,7 +211,8 @@ def test_an_ordered_probit_with_a_scale():
         lambda eta, s, **kw: pm.OrderedProbit("y", eta, CUTS, 1 + s, compute_p=False, **kw),
         scale="link",
     )
-    assert_close(result, [ETA.var(axis=1) / (1 + SIGMA) ** 2, (TAU / (1 + SIGMA)) ** 2, 1], 1e-9)
+    # PyMC 6.3 has the probit's √2 in single precision.
+    assert_close(result, [ETA.var(axis=1) / (1 + SIGMA) ** 2, (TAU / (1 + SIGMA)) ** 2, 1], 1e-7)
 
 
 def test_no_link_is_guessed():
