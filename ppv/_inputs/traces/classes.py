@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from ppv._core.blocks import NO_EFFECTS, Block, Layers, Moments
+from ppv._core.blocks import NO_EFFECTS, Layers, Moments
 from ppv._core.estimate import Array
 from ppv._inputs.request import Request
 from ppv._inputs.traces.draws import Draws
@@ -40,7 +40,7 @@ class Probabilities(Target):
         note = f"The classes are {listing(labels)}, along {dim!r}."
         return [note], facts | {"classes": listing(labels, self.classes)}
 
-    def blocks(self, sample: Draws) -> Sequence[Block]:
+    def blocks(self, sample: Draws) -> Sequence[TraceBlock]:
         whole = {self.mean.dims[-1]: slice(0, self.classes)}
         boxes = sample.boxes(self.axes(sample).sizes, self.classes)
         return [ProbabilityBlock(**vars(self.block(sample, box | whole))) for box in boxes]

@@ -28,12 +28,9 @@ type Box = Mapping[Hashable, slice]
 
 def stored_blocks(target: Target, sample: Draws, progressbar: bool) -> Sequence[Block]:
     blocks = target.blocks(sample)
-    own = [block for block in blocks if isinstance(block, TraceBlock)]
-    if len(own) < len(blocks):
-        return blocks
-    boxes = [block.box for block in own]
+    boxes = [block.box for block in blocks]
     spools = [Spool.if_needed(array, boxes, progressbar) for array in target.arrays]
-    return [StoredBlock(block.width, block, place, spools) for place, block in enumerate(own)]
+    return [StoredBlock(block.width, block, place, spools) for place, block in enumerate(blocks)]
 
 
 @dataclass(frozen=True)

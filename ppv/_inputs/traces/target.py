@@ -96,7 +96,7 @@ class Target:
         """Notes for the reader, and facts for programs."""
         return [], {"group": self.group} if self.group else {}
 
-    def blocks(self, sample: Draws) -> Sequence[Block]:
+    def blocks(self, sample: Draws) -> Sequence["TraceBlock"]:
         # Reading a stored block holds several copies of it, so blocks are cut by their bytes.
         each = max(sum(a.dtype.itemsize for a in self.arrays if sample.point_dims(a)) // 4, 1)
         return [self.block(sample, box) for box in sample.boxes(self.axes(sample).sizes, each)]
