@@ -73,8 +73,9 @@ def test_however_the_trace_is_stored(data, compare, chunks, tmp_path):
         lambda d: ppv.decompose_value(d, "m", BY, options="column"),
         lambda d: ppv.shapley(d, "y", BY),
         lambda d: ppv.scope(d, "y", BY),
+        lambda d: ppv.decompose(d, "y", BY, transform=lambda y: y > 1),
     ],
-    ids=["moments", "rest", "contrast", "entropy", "value", "shapley", "scope"],
+    ids=["moments", "rest", "contrast", "entropy", "value", "shapley", "scope", "transform"],
 )  # fmt: skip
 def test_every_verb(data, compare, ask):
     compare(lambda: ask(data.chunk(column=2)))
